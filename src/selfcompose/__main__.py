@@ -1,0 +1,3 @@
+from selfcompose.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""One file per backbone: its block, and the typed config that builds it."""

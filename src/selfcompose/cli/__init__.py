@@ -1,0 +1,29 @@
+"""The command line: argument parsing and printing, no logic."""
+
+import sys
+
+import typer
+
+from selfcompose.cli import data, learning
+from selfcompose.cli.console import as_text
+
+app = typer.Typer(
+    help="Self-composing neural operators: one block, applied again and again.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (data.inspect, data.generate, learning.train, learning.evaluate, learning.predict):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="selfcompose")
+    except Exception as error:
+        from selfcompose.core.errors import SelfComposeError
+
+        if not isinstance(error, SelfComposeError | OSError | MemoryError):
+            raise
+        sys.exit(f"error: {as_text(error) or 'out of memory'}")

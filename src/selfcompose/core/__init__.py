@@ -1,0 +1,1 @@
+"""The composition loop, metrics, errors and process-level plumbing."""

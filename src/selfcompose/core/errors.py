@@ -1,0 +1,31 @@
+"""Errors whose message is meant for the user."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pydantic import ValidationError
+
+
+class SelfComposeError(Exception):
+    """Base of every error that selfcompose raises on purpose."""
+
+
+class InputError(SelfComposeError, ValueError):
+    """A file, array or option cannot be used as given."""
+
+
+class ConvergenceError(SelfComposeError, RuntimeError):
+    """Training diverged, or a solve fell short of its tolerance."""
+
+
+@contextmanager
+def validating(what: str) -> Iterator[None]:
+    """Report a failed pydantic validation as one line about `what`."""
+    try:
+        yield
+    except ValidationError as error:
+        causes = "; ".join(
+            f"{'.'.join(map(str, item['loc']))}: {item['msg']}".removeprefix(": ")
+            for item in error.errors()
+        )
+        raise InputError(f"{what}: {causes}") from None

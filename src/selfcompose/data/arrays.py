@@ -1,0 +1,139 @@
+"""A named array that is read only when, and as far as, it is asked for."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from selfcompose.core.errors import InputError
+
+Values = NDArray[Any]
+Index = tuple[slice, ...]
+
+MAX_READ_BYTES = 16 * 2**30
+"""The most that is read in one piece: a sample, or an array in a format with no partial reads."""
+_BLOCK_BYTES = 32 * 2**20
+
+
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    """Parsers fail on a damaged file with any kind of exception; all mean the same to a user."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise InputError(f"{what}: is damaged or in another format ({cause})") from error
+
+
+def require_readable_size(what: str, size: int) -> None:
+    if size > MAX_READ_BYTES:
+        raise InputError(
+            f"{what}: needs {size / 2**30:,.0f} GiB in one piece; "
+            f"the limit is {MAX_READ_BYTES // 2**30} GiB"
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Array:
+    origin: str
+    key: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    fetch: Callable[[Index], Values]
+    """Given one slice for each axis, returns those values."""
+
+    @classmethod
+    def of(cls, origin: str, key: str, values: Values) -> "Array":
+        return cls(origin, key, values.shape, values.dtype, values.__getitem__)
+
+    def __str__(self) -> str:
+        return f"{self.origin}: '{self.key}'"
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return True
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize
+
+    def read(self, *leading: slice) -> Values:
+        """The values under slices of the first axes; by default, everything."""
+        index = (*leading, *[slice(None)] * (len(self.shape) - len(leading)))
+        count = prod(len(range(size)[part]) for size, part in zip(self.shape, index, strict=True))
+        require_readable_size(str(self), count * self.dtype.itemsize)
+        with reading(str(self)):
+            return np.asarray(self.fetch(index), dtype=self.dtype.newbyteorder("="))
+
+    def blocks(self) -> Iterator[tuple[int, Values]]:
+        """The whole array in pieces of bounded size, each with its first row's number."""
+        step = max(1, _BLOCK_BYTES * len(self) // self.nbytes)
+        for start in range(0, len(self), step):
+            yield start, self.read(slice(start, start + step))
+
+    def loaded(self) -> "Array":
+        return Array.of(self.origin, self.key, np.ascontiguousarray(self.read()))
+
+    def transposed(self, order: Sequence[int]) -> "Array":
+        inverse = np.argsort(order)
+        return replace(
+            self,
+            shape=tuple(self.shape[axis] for axis in order),
+            fetch=lambda index: self.fetch(tuple(index[i] for i in inverse)).transpose(order),
+        )
+
+    def with_last_axis_first(self) -> "Array":
+        last = len(self.shape) - 1
+        return self.transposed([last, *range(last)])
+
+    def as_one_row(self) -> "Array":
+        return replace(
+            self,
+            shape=(1, *self.shape),
+            fetch=lambda index: np.asarray(self.fetch(index[1:]))[np.newaxis][index[0]],
+        )
+
+
+def concatenate(parts: Sequence[Array], origin: str, key: str) -> Array:
+    """Join arrays along their first axis, still lazily."""
+    first = parts[0]
+    for part in parts:
+        if not part.shape or part.shape[1:] != first.shape[1:]:
+            raise InputError(
+                f"{part} has shape {part.shape}, which cannot be joined to {first} "
+                f"with shape {first.shape}"
+            )
+    starts = [0, *accumulate(map(len, parts))]
+
+    def fetch(index: Index) -> Values:
+        begin, end, _ = index[0].indices(starts[-1])
+        numbers = range(bisect_right(starts, begin) - 1, bisect_right(starts, end - 1))
+        return np.concatenate(
+            [
+                parts[n].fetch((slice(max(begin - starts[n], 0), end - starts[n]), *index[1:]))
+                for n in numbers
+            ]
+        )
+
+    dtype = np.result_type(*{part.dtype for part in parts})
+    return Array(origin, key, (starts[-1], *first.shape[1:]), dtype, fetch)
+
+
+def require_finite(name: object, block: Values, first_row: int = 0) -> None:
+    finite = np.isfinite(block)
+    if not finite.all():
+        position = tuple(int(i) for i in np.unravel_index(np.argmin(finite), block.shape))
+        value = "NaN" if np.isnan(block[position]) else "an infinity"
+        raise InputError(
+            f"{name} holds {value} in sample {first_row + position[0]}, at {position[1:]}"
+        )

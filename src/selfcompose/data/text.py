@@ -1,0 +1,101 @@
+"""Tables of numbers, as people type them and spreadsheets save them."""
+
+import csv
+import re
+from pathlib import Path
+
+import numpy as np
+from charset_normalizer import from_bytes
+
+from selfcompose.core.errors import InputError
+from selfcompose.data.arrays import Array
+
+MAX_TEXT_BYTES = 256 * 2**20
+
+Row = tuple[int, list[str]]
+
+
+def read_text(path: Path) -> str:
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        raise InputError(f"{path}: text files are limited to {MAX_TEXT_BYTES // 2**20} MiB")
+    decoded = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    if decoded is None:
+        raise InputError(f"{path}: is not text in UTF-8, UTF-16 or Windows-1252")
+    return str(decoded)
+
+
+def read_grid(path: Path) -> list[Array]:
+    return [Array.of(str(path), path.stem, read_table(path)[1])]
+
+
+def read_table(path: Path) -> tuple[list[str], np.ndarray]:
+    """The header's cells (empty without one) and the numbers below. Titles are passed over."""
+    rows = _split(path, read_text(path))
+    start = next((i for i, (_, cells) in enumerate(rows) if _starts_the_table(cells)), None)
+    if start is None:
+        raise InputError(f"{path}: holds no rows of numbers")
+    width = len(rows[start][1])
+    numbers = []
+    for line, cells in rows[start:]:
+        if len(cells) != width:
+            raise InputError(
+                f"{path}: line {line} has {len(cells)} values, "
+                f"but line {rows[start][0]} has {width}"
+            )
+        try:
+            numbers.append(np.array(cells, dtype=float))
+        except ValueError:
+            bad = next(cell for cell in cells if not _is_number(cell))
+            raise InputError(f"{path}: line {line}: '{bad}' is not a number") from None
+    header = rows[start - 1][1] if start and len(rows[start - 1][1]) == width else []
+    return header, np.stack(numbers)
+
+
+def _split(path: Path, text: str) -> list[Row]:
+    lines = [
+        (number, line.replace("\N{MINUS SIGN}", "-").rstrip())
+        for number, line in enumerate(text.splitlines(), start=1)
+        if re.search(r"\w", line) and not line.lstrip().startswith(("#", "%"))
+    ]
+    sample = lines[len(lines) // 2][1].strip() if lines else ""
+    delimiter = next((mark for mark in ";\t|" if mark in sample), None)
+    if delimiter is None and "," in sample and not re.search(r"\d\s+[-+]?\d", sample):
+        delimiter = ","
+    rows = []
+    for number, line in lines:
+        cells = next(csv.reader([line], delimiter=delimiter)) if delimiter else line.split()
+        cells = [cell.strip() for cell in cells]
+        rows.append((number, cells[: max(i + 1 for i, cell in enumerate(cells) if cell)]))
+    margin = min((next(i for i, c in enumerate(cells) if c) for _, cells in rows), default=0)
+    return _with_decimal_points(path, [(number, cells[margin:]) for number, cells in rows])
+
+
+def _with_decimal_points(path: Path, rows: list[Row]) -> list[Row]:
+    """A comma left inside a cell is a decimal comma, unless all could be marks of thousands."""
+    commas = [
+        (line, cell)
+        for line, cells in rows
+        for cell in cells
+        if "," in cell and re.fullmatch(r"[-+\d.,eE]+", cell)
+    ]
+    if commas and all(re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cell) for _, cell in commas):
+        raise InputError(
+            f"{path}: line {commas[0][0]}: the comma in '{commas[0][1]}' may mark decimals or "
+            "thousands; save with decimal points and no thousands separator"
+        )
+    return [(line, [cell.replace(",", ".") for cell in cells]) for line, cells in rows]
+
+
+def _starts_the_table(cells: list[str]) -> bool:
+    """Half is enough, so that a first row with a typing error is reported and not skipped."""
+    return 2 * sum(map(_is_number, cells)) >= len(cells) and (
+        _is_number(cells[0]) or len(cells) > 2
+    )
+
+
+def _is_number(cell: str) -> bool:
+    try:
+        float(cell)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,151 @@
+"""A model's errors on pairs, and its predictions."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from selfcompose.checkpoint import load
+from selfcompose.core.errors import ConvergenceError, InputError
+from selfcompose.core.files import PathLike
+from selfcompose.core.metrics import banded_h1_norm, h1_norm, l2_norm
+from selfcompose.core.progress import Progress, silent
+from selfcompose.data.arrays import Values
+from selfcompose.data.keys import recall_inputs, recall_pairs
+from selfcompose.data.reading import Data, open_data
+from selfcompose.data.samples import Item, Samples
+from selfcompose.data.writing import open_writer
+from selfcompose.models.operator import Operator, to_tensors
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Relative errors, as fractions. Each is a mean over samples, except the worst."""
+
+    relative_l2: float
+    relative_h1: float
+    worst_l2: float
+    banded_h1: float
+    """The "H1" of the paper's Table 1."""
+    samples: int
+    depth: int
+    zero_targets: int
+    """Samples left out above because their target is all zero, and so has no relative error."""
+    zero_target_rms: float | None
+    """The root mean square of the predictions for those."""
+
+
+def evaluate(
+    model: Operator | PathLike,
+    data: Data,
+    *,
+    depth: int | None = None,
+    inputs: Sequence[str] = (),
+    target: str | None = None,
+    progress: Progress = silent,
+) -> Scores:
+    model = _opened(model)
+    pairs = recall_pairs(open_data(data), model.layout, tuple(inputs), target)
+    samples = Samples.of(pairs, model.layout, model.codec.any_grid).checked()
+    return score(model, samples, depth, progress)
+
+
+def score(
+    model: Operator, samples: Samples, depth: int | None = None, progress: Progress = silent
+) -> Scores:
+    errors, sizes = [], []
+    for _, batch, prediction in _predictions(model, samples, depth, progress):
+        truth = model.codec.target(batch[-1]).double()
+        difference = model.codec.target(prediction) - truth
+        norms = (l2_norm, h1_norm, banded_h1_norm)
+        errors.append(torch.stack([norm(difference) for norm in norms], dim=1))
+        sizes.append(torch.stack([norm(truth) for norm in norms], dim=1))
+    error, size = torch.cat(errors), torch.cat(sizes)
+    zero = size[:, 0] == 0
+    if zero.all():
+        raise InputError(f"{samples.arrays[-1]} is all zero, so no error relative to it exists")
+    relative = error[~zero] / size[~zero]
+    l2, h1, banded = relative.mean(dim=0).tolist()
+    return Scores(
+        relative_l2=l2,
+        relative_h1=h1,
+        worst_l2=relative[:, 0].max().item(),
+        banded_h1=banded,
+        samples=len(relative),
+        depth=depth or model.depth,
+        zero_targets=int(zero.sum()),
+        zero_target_rms=error[zero, 0].square().mean().sqrt().item() if zero.any() else None,
+    )
+
+
+def predict(
+    model: Operator | PathLike,
+    data: Data,
+    output: PathLike | None = None,
+    *,
+    depth: int | None = None,
+    inputs: Sequence[str] = (),
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> Values | None:
+    """Predictions in the training target's layout: returned, or else streamed to `output`."""
+    model = _opened(model)
+    layout, target = model.layout, model.layout.target
+    arrays = recall_inputs(open_data(data), layout, tuple(inputs))
+    samples = Samples.of(arrays, layout, model.codec.any_grid).checked()
+    shape = (*[samples.sources] * layout.many_sources, *target.shape(samples.layout.grid))
+    if not samples.single:
+        shape = (*shape, len(samples)) if layout.samples_last else (len(samples), *shape)
+    dtype = np.result_type(
+        np.float64 if target.is_double else np.float32, np.complex64 if target.is_complex else bool
+    )
+
+    def fill(store: Any) -> None:
+        for items, _, prediction in _predictions(model, samples, depth, progress):
+            values = prediction.numpy(force=True).astype(dtype)
+            rows = slice(items[0][0], items[-1][0] + 1)
+            sources = (items[0][1],) * layout.many_sources
+            if samples.single:
+                store[*sources, ...] = values[0]
+            elif layout.samples_last:
+                store[*sources, ..., rows] = np.moveaxis(values, 0, -1)
+            else:
+                store[rows, *sources] = values
+
+    if output is None:
+        result = np.empty(shape, dtype)
+        fill(result)
+        return result
+    key = target.key.rpartition("/")[2]
+    with open_writer(Path(output), key, overwrite) as writer:
+        fill(writer.create(key, shape, dtype))
+    return None
+
+
+def _opened(model: Operator | PathLike) -> Operator:
+    return model if isinstance(model, Operator) else load(model, device="auto")
+
+
+@torch.no_grad()
+def _predictions(
+    model: Operator, samples: Samples, depth: int | None, progress: Progress
+) -> Iterator[tuple[list[Item], list[Tensor], Tensor]]:
+    for items in samples.batches(range(len(samples))):
+        # In float64 the result's offset costs no digits; the network keeps its own precision.
+        batch = [widened(t) for t in to_tensors(samples.read(items), model.device)]
+        prediction = model(*batch[: len(model.layout.inputs)], depth=depth)
+        if not prediction.isfinite().all():
+            raise ConvergenceError(
+                f"{samples.arrays[0]}: the prediction near sample {items[0][0]} is not finite; "
+                "the input is far outside what the model was trained on"
+            )
+        yield items, batch, prediction
+        progress((items[-1][0] + 1) / len(samples), "")
+
+
+def widened(values: Tensor) -> Tensor:
+    return values.to(torch.promote_types(values.dtype, torch.float64))

@@ -1,0 +1,162 @@
+"""`fit`: from data to a trained, saved, scored and pictured model."""
+
+import json
+from collections.abc import Callable
+from contextlib import nullcontext
+from copy import deepcopy
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from selfcompose.backbones.architecture import Architecture
+from selfcompose.checkpoint import MODEL_FILE, load, save
+from selfcompose.core.composition import SelfComposing, Unshared
+from selfcompose.core.errors import InputError
+from selfcompose.core.files import PathLike, exclusive, write_text
+from selfcompose.core.progress import Progress, silent
+from selfcompose.core.runtime import pick_device
+from selfcompose.data.keys import choose_keys, recall_pairs
+from selfcompose.data.layout import Layout, infer_layout
+from selfcompose.data.reading import Data, open_data
+from selfcompose.data.samples import Samples
+from selfcompose.evaluation import Scores, score
+from selfcompose.models.operator import Operator, codec_for
+from selfcompose.models.registry import DEFAULT_MODEL, architecture
+from selfcompose.training.folder import RunFolder
+from selfcompose.training.launch import train
+from selfcompose.training.record import Check, Record
+from selfcompose.training.settings import Settings
+from selfcompose.training.supervised import Supervised
+from selfcompose.training.trainer import Trainer
+
+
+@dataclass(frozen=True)
+class Fit:
+    model: Operator
+    record: Record
+    test: Scores | None
+
+    @property
+    def errors(self) -> dict[int, float]:
+        """The relative L2 error on the validation samples, at each depth."""
+        return self.record.errors
+
+    def summary(self) -> dict[str, Any]:
+        kind, depth = self.model.architecture, self.model.depth
+        return {
+            "model": kind.name if kind else None,
+            "parameters": sum(p.numel() for p in self.model.network(depth).parameters()),
+            "depth": depth,
+            "validation_l2": self.errors[depth],
+            "validation_l2_by_depth": self.errors,
+            "test": asdict(self.test) if self.test else None,
+            "steps": self.record.now.step,
+            "seconds": self.record.now.seconds,
+            "finished": self.record.finished,
+        }
+
+
+def fit(
+    model: str | SelfComposing | None,
+    data: Data,
+    output: PathLike | None = None,
+    *,
+    test: Data | None = None,
+    resume: bool = False,
+    device: str = "auto",
+    callback: Callable[[Check], None] | None = None,
+    progress: Progress = silent,
+    **given: Any,
+) -> Fit:
+    """Train a named model, or in place a network of your own, by Train-and-Unroll.
+
+    `given` are the fields of `Settings`. With `output`, the run is saved there and can be resumed.
+    """
+    where = pick_device(device)
+    own = None if model is None or isinstance(model, str) else model
+    if own is not None and not isinstance(own, SelfComposing):
+        raise InputError("fit takes a model's name or a SelfComposing(lift, backbone, project)")
+    if isinstance(model, str):
+        given["model"] = model.lower()
+    path = None if output is None else Path(output)
+    folder = RunFolder(path, resume) if path else None
+    settings, deeper = folder.settings(given) if folder else (Settings.checked(given), [])
+
+    inputs, target = choose_keys(open_data(data), settings)
+    layout = infer_layout(inputs, target, settings)
+    samples = Samples.of([*inputs, target], layout).checked()
+    kind, network = _network(own, settings, layout)
+    settings = _completed(settings, kind, network)
+    codec = codec_for(layout, kind, network)
+    held_out = None
+    if test is not None:
+        pairs = recall_pairs(open_data(test), layout)
+        held_out = Samples.of(pairs, layout, codec.any_grid).checked()
+    task = Supervised(samples, codec, settings, where)
+    task.calibrate(network.to(where))
+
+    def assemble(trainer: Trainer) -> Operator:
+        served, weights, errors = trainer.publishable()
+        networks = [deepcopy(network) for _ in served]
+        for copy, state, depths in zip(networks, weights, served, strict=True):
+            copy.load_state_dict(state)
+            copy.depth = depths[-1]
+        return Operator(layout, kind, networks, served, min(errors, key=errors.__getitem__)).eval()
+
+    with exclusive(path) if path else nullcontext():
+        trainer = train(
+            network,
+            task,
+            settings,
+            folder=folder,
+            deeper=deeper,
+            save_model=lambda trainer: save(assemble(trainer), Path(path or "") / MODEL_FILE),
+            callback=callback,
+            progress=progress,
+        )
+        network.depth = max(trainer.record.errors)
+        trained = load(path, device=device, network=own) if path else assemble(trainer)
+        result = Fit(trained, trainer.record, score(trained, held_out) if held_out else None)
+        if path:
+            write_text(path / "summary.json", json.dumps(result.summary(), indent=2) + "\n")
+            _draw(result, task, path)
+    return result
+
+
+def _network(
+    own: SelfComposing | None, settings: Settings, layout: Layout
+) -> tuple[Architecture | None, SelfComposing]:
+    if own is not None:
+        return None, own
+    kind = architecture(settings.model or DEFAULT_MODEL, settings.options).for_grid(layout.grid)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(settings.seed)
+        return kind, kind.build(codec_for(layout, kind, None).problem)
+
+
+def _completed(settings: Settings, kind: Architecture | None, network: SelfComposing) -> Settings:
+    """State what was chosen by default, so that a resumed run does not choose again."""
+    update: dict[str, Any] = {"model": kind.name, "options": kind.model_dump()} if kind else {}
+    if isinstance(network, Unshared):
+        if settings.depths not in (None, (network.depth,)):
+            raise InputError(
+                f"this model shares no weights, so it has only the depth {network.depth}; "
+                "leave out --depths, or set its option 'layers'"
+            )
+        update["depths"] = (network.depth,)
+    return settings.model_copy(update=update)
+
+
+@torch.no_grad()
+def _draw(result: Fit, task: Supervised, folder: Path) -> None:
+    # Imported here because matplotlib is slow to load.
+    from selfcompose.plots.training import draw_history, draw_sample
+
+    coefficient, source, truth = task.read([(task.split.validation[0], slice(0, 1))])
+    depth = result.model.depth
+    prediction = result.model.network(depth)(coefficient, source, depth=depth)
+    draw_history(result.record, folder)
+    fields = (field[0, 0].numpy(force=True) for field in (coefficient, truth, prediction))
+    draw_sample(folder / "sample.png", *fields)

@@ -1,0 +1,1 @@
+"""Building blocks of the backbones, written once for one, two and three dimensions."""

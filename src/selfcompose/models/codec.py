@@ -1,0 +1,113 @@
+"""Between a user's layout and the real (sample, channel, *grid) tensors of a network."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from selfcompose.backbones.architecture import Problem
+from selfcompose.core.errors import InputError
+from selfcompose.data.layout import Field, Layout, Shape
+
+
+class Packed(NamedTuple):
+    values: Tensor
+    """Shaped (sample, channel, *grid), real parts before imaginary ones."""
+    lead: Shape
+    """The sample and source axes that were flattened into the first."""
+
+
+@dataclass(frozen=True)
+class Codec:
+    layout: Layout
+    linear_in_source: bool = False
+    any_grid: bool = False
+
+    @property
+    def has_source(self) -> bool:
+        return self.linear_in_source and len(self.layout.inputs) > 1
+
+    @property
+    def problem(self) -> Problem:
+        *media, source = self.layout.inputs
+        if not self.has_source:
+            media.append(source)
+        return Problem(
+            self.layout.grid,
+            coefficients=sum(field.channels * (1 + field.is_complex) for field in media),
+            sources=source.channels * (1 + self.source_field.is_complex) * self.has_source,
+            outputs=self.layout.target.channels * (1 + self.layout.target.is_complex),
+            is_complex=self.has_source and self.layout.target.is_complex,
+        )
+
+    @property
+    def source_field(self) -> Field:
+        """A real source of a complex solution is complex too, so that linearity is complex."""
+        source = self.layout.inputs[-1]
+        return source.model_copy(
+            update={"is_complex": source.is_complex or self.layout.target.is_complex}
+        )
+
+    def inputs(self, arrays: Sequence[Tensor]) -> tuple[Packed, Packed | None]:
+        """The coefficient, and the source if the network keeps one apart."""
+        if len(arrays) != len(self.layout.inputs):
+            raise InputError(f"got {len(arrays)} inputs for {self.layout.describe()}")
+        if not self.has_source:
+            return self.coefficient(arrays), None
+        coefficient = self.coefficient(arrays[:-1])
+        return coefficient, self.source(arrays[-1], coefficient)
+
+    def coefficient(self, arrays: Sequence[Tensor]) -> Packed:
+        fields = self.layout.inputs
+        parts = [self._pack(field, array) for field, array in zip(fields, arrays, strict=False)]
+        if len(parts) == 1:
+            return parts[0]
+        widest = max(parts, key=lambda part: len(part.lead))
+        grid = max((part.values.shape[2:] for part in parts), key=prod)
+        spread = []
+        for field, part in zip(fields, parts, strict=False):
+            _require_fit(field, part, widest.lead, grid)
+            repeated = part.values.repeat_interleave(prod(widest.lead[len(part.lead) :]), dim=0)
+            spread.append(repeated.expand(-1, -1, *grid))
+        return Packed(torch.cat(spread, dim=1), widest.lead)
+
+    def source(self, array: Tensor, coefficient: Packed) -> Packed:
+        source = self._pack(self.source_field, array)
+        grid = coefficient.values.shape[2:]
+        _require_fit(self.source_field, source, source.lead, grid)
+        _require_fit(self.layout.inputs[0], coefficient, source.lead, grid)
+        return Packed(source.values.expand(-1, -1, *grid), source.lead)
+
+    def target(self, array: Tensor) -> Tensor:
+        return self._pack(self.layout.target, array).values
+
+    def unpack(self, solution: Tensor, lead: Shape) -> Tensor:
+        """A network's output in the training target's layout."""
+        field, grid = self.layout.target, tuple(solution.shape[2:])
+        if field.is_complex:
+            solution = torch.complex(*solution.chunk(2, dim=1))
+        split = solution.unflatten(1, (prod(field.before), prod(field.after)))
+        return split.movedim(2, -1).reshape(*lead, *field.shape(grid))
+
+    def _pack(self, field: Field, array: Tensor) -> Packed:
+        shape, name = tuple(array.shape), f"'{field.key}'"
+        lead, found, grid = self.layout.locate(field, shape, name, self.any_grid)
+        if array.is_complex() and not field.is_complex:
+            raise InputError(f"{name} is complex, but the model was trained on real values")
+        grid = grid or (1,) * len(self.layout.grid)
+        split = array.reshape(prod(lead), prod(found.before), *grid, prod(found.after))
+        values = split.movedim(-1, 2).flatten(1, 2)
+        if field.is_complex:
+            imaginary = values.imag if values.is_complex() else torch.zeros_like(values)
+            values = torch.cat([values.real, imaginary], dim=1)
+        return Packed(values, lead)
+
+
+def _require_fit(field: Field, part: Packed, lead: Shape, grid: Sequence[int]) -> None:
+    if part.lead != lead[: len(part.lead)]:
+        raise InputError(f"'{field.key}' has {part.lead} samples where another input has {lead}")
+    if field.on_grid and part.values.shape[2:] != grid:
+        raise InputError(f"'{field.key}' is not on the other inputs' grid, {tuple(grid)}")

@@ -1,0 +1,100 @@
+"""A trained model: physical units, in the layout of the data that it was trained on."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from selfcompose.backbones.architecture import Architecture
+from selfcompose.core.composition import SelfComposing
+from selfcompose.core.errors import InputError
+from selfcompose.data.layout import Layout
+from selfcompose.models.codec import Codec, Packed
+
+
+def codec_for(layout: Layout, architecture: Architecture | None, network: nn.Module | None) -> Codec:
+    """A user's own network keeps its source apart when its backbone prepares the coefficient."""
+    if architecture is not None:
+        return Codec(layout, architecture.linear_in_source, architecture.any_grid)
+    return Codec(layout, hasattr(getattr(network, "backbone", None), "prepare"))
+
+
+class Operator(nn.Module):
+    """Networks that each serve some depths. Weights are right only where they were trained.
+
+    Inputs are arrays or tensors, with a leading sample axis or as one sample without it.
+    """
+
+    def __init__(
+        self,
+        layout: Layout,
+        architecture: Architecture | None,
+        networks: Sequence[SelfComposing],
+        served: Sequence[Sequence[int]],
+        depth: int,
+    ) -> None:
+        super().__init__()
+        self.layout, self.architecture = layout, architecture
+        self.codec = codec_for(layout, architecture, networks[0])
+        self.networks = nn.ModuleList(networks)
+        self.served = [tuple(depths) for depths in served]
+        self.depth = depth
+        """The default, which had the least validation error."""
+
+    @property
+    def depths(self) -> list[int]:
+        return sorted(depth for depths in self.served for depth in depths)
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.buffers()).device
+
+    def network(self, depth: int) -> SelfComposing:
+        for network, depths in zip(self.networks, self.served, strict=True):
+            if depth in depths:
+                assert isinstance(network, SelfComposing)
+                return network
+        raise InputError(
+            f"depth {depth} was not trained; this model has depths "
+            f"{', '.join(map(str, self.depths))} (train --resume --depths adds deeper ones)"
+        )
+
+    def forward(self, *inputs: Any, depth: int | None = None) -> Tensor:
+        depth = self.depth if depth is None else depth
+        coefficient, source = self._pack(inputs)
+        solution = self.network(depth)(coefficient.values, source and source.values, depth=depth)
+        return self.codec.unpack(solution, (source or coefficient).lead)
+
+    def iterates(self, *inputs: Any) -> Iterator[Tensor]:
+        """The solution at each of `depths` in turn."""
+        coefficient, source = self._pack(inputs)
+        for depths in sorted(self.served):
+            medium = self.network(depths[0]).prepare(coefficient.values)
+            for state in medium.states_at(source and source.values, depths):
+                yield self.codec.unpack(medium.read(state), (source or coefficient).lead)
+
+    def prepare(self, *media: Any, depth: int | None = None) -> Callable[..., Tensor]:
+        """Do the medium's share of the work once. Call the result with the sources."""
+        if not self.codec.has_source:
+            return partial(self, *media, depth=depth)
+        depth = self.depth if depth is None else depth
+        coefficient = self.codec.coefficient(to_tensors(media, self.device))
+        medium = self.network(depth).prepare(coefficient.values)
+
+        def solve(sources: Any) -> Tensor:
+            source = self.codec.source(to_tensors([sources], self.device)[0], coefficient)
+            return self.codec.unpack(medium(source.values, depth=depth), source.lead)
+
+        return solve
+
+    def _pack(self, inputs: Sequence[Any]) -> tuple[Packed, Packed | None]:
+        return self.codec.inputs(to_tensors(inputs, self.device))
+
+
+def to_tensors(arrays: Sequence[Any], device: torch.device) -> list[Tensor]:
+    """Whole numbers and truth values become floats; precision is otherwise kept."""
+    tensors = [a if isinstance(a, Tensor) else torch.from_numpy(np.array(a)) for a in arrays]
+    return [t.to(device, torch.promote_types(t.dtype, torch.float32)) for t in tensors]

@@ -1,0 +1,1 @@
+"""Equations and their classical solvers. Nothing here is learned."""

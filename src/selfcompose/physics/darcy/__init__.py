@@ -1,0 +1,1 @@
+"""Darcy flow: -div(a grad u) = f, with u = 0 on the boundary."""

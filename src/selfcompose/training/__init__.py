@@ -1,0 +1,1 @@
+"""Train-and-Unroll: stages, losses, optimisers and resuming."""

@@ -1,0 +1,93 @@
+"""A run's folder, kept so that a kill at any moment loses only the last seconds."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from selfcompose.checkpoint import read_tensors, write_tensors
+from selfcompose.core.errors import InputError, validating
+from selfcompose.core.files import write_text
+from selfcompose.data.arrays import reading
+from selfcompose.training.optimizers import from_json, to_json
+from selfcompose.training.record import Record
+from selfcompose.training.settings import BUDGETS, Settings
+from selfcompose.training.trainer import Trainer, Weights
+
+STATE_FILE = "state.safetensors"
+LOG_FILE = "log.jsonl"
+_SECONDS_BETWEEN_SAVES = 2.0
+_FREE_ON_RESUME = ("recompute",)
+_FREE_ON_EXTENSION = (*BUDGETS, "depths", "target_error", "min_gain", "learning_rate")
+
+
+class RunFolder:
+    def __init__(self, path: Path, resume: bool) -> None:
+        """Refuses a folder with contents, unless they are a run that is to be resumed."""
+        self.path, self.saved_at = path, -_SECONDS_BETWEEN_SAVES
+        self.record: Record | None = None
+        if path.is_file():
+            raise InputError(f"{path} is a file; a run needs a folder")
+        if resume and (path / STATE_FILE).exists():
+            self.tensors, self.header = read_tensors(path / STATE_FILE)
+            with validating(str(path / STATE_FILE)):
+                self.record = Record.model_validate(self.header.get("record"))
+        elif any(path.glob("[!.]*")):
+            cure = f"it has no {STATE_FILE} to resume" if resume else "pass --resume to go on"
+            raise InputError(f"{path} is not empty; choose another folder ({cure})")
+
+    def settings(self, given: dict[str, Any]) -> tuple[Settings, list[int]]:
+        """The settings to run with, and the depths by which they extend a finished run."""
+        asked = Settings.checked(given)
+        if self.record is None:
+            return asked, []
+        saved = self.record.settings
+        changes = {k: getattr(asked, k) for k in given if getattr(asked, k) != getattr(saved, k)}
+        if asked.options.items() <= saved.options.items():
+            changes.pop("options", None)
+        deeper = []
+        if self.record.finished and "depths" in changes:
+            deeper = [depth for depth in asked.depths or () if depth > max(self.record.errors)]
+        for key, value in changes.items():
+            if key not in _FREE_ON_RESUME and not (deeper and key in _FREE_ON_EXTENSION):
+                raise InputError(
+                    f"{self.path} was started with {key} = {getattr(saved, key)}, not {value}; "
+                    "a resumed run keeps its settings, and a finished one takes deeper --depths"
+                )
+        if deeper and asked.has_budget:
+            changes |= {key: getattr(asked, key) for key in BUDGETS}
+        if deeper:
+            changes["min_gain"] = asked.min_gain
+        return saved.model_copy(update=changes), deeper
+
+    def restore(self, trainer: Trainer) -> None:
+        if self.record is None:
+            return
+        if self.record.fingerprint != trainer.task.fingerprint:
+            raise InputError(f"{self.path} was trained on other data, so it cannot be resumed")
+        with reading(str(self.path / STATE_FILE)):
+            trainer.network.load_state_dict(self._weights("current"))
+            trainer.average.load_state_dict(self._weights("average"))
+            trainer.optimizer.load_state_dict(from_json(self.header["optimizer"], self.tensors))
+        trainer.best = self._weights("best")
+        trainer.kept = [self._weights(f"kept{i}") for i in range(len(self.record.served))]
+
+    def save(self, trainer: Trainer, save_model: Callable[[], None]) -> None:
+        """The state goes first: the model and the log can be made again from it."""
+        record = trainer.record
+        if record.finished or time.perf_counter() - self.saved_at >= _SECONDS_BETWEEN_SAVES:
+            sets = {"current": trainer.network.state_dict(), "best": trainer.best}
+            sets["average"] = trainer.average.state_dict()
+            sets |= {f"kept{i}": weights for i, weights in enumerate(trainer.kept)}
+            tensors = {f"{name}.{k}": v for name, set_ in sets.items() for k, v in set_.items()}
+            optimizer = to_json(trainer.optimizer.state_dict(), tensors)
+            header = {"record": record.model_dump(mode="json"), "optimizer": optimizer}
+            write_tensors(self.path / STATE_FILE, tensors, header)
+            save_model()
+            lines = (check.model_dump_json() + "\n" for check in record.checks)
+            write_text(self.path / LOG_FILE, "".join(lines))
+            self.saved_at = time.perf_counter()
+
+    def _weights(self, name: str) -> Weights:
+        prefix = f"{name}."
+        return {k.removeprefix(prefix): v for k, v in self.tensors.items() if k.startswith(prefix)}

@@ -1,0 +1,69 @@
+"""From settings to a finished trainer: plan the stages, resume if asked, and run."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+
+from selfcompose.core.composition import SelfComposing
+from selfcompose.core.progress import Progress
+from selfcompose.core.runtime import has_fast_bfloat16
+from selfcompose.training.folder import RunFolder
+from selfcompose.training.record import Check, Record
+from selfcompose.training.settings import Settings
+from selfcompose.training.task import Task
+from selfcompose.training.trainer import Trainer
+
+_BUDGETED_DEPTHS = range(1, 6)
+_OPEN_ENDED_DEPTHS = range(1, 9)
+_DEFAULT_MIN_GAIN = 0.05
+
+
+def train(
+    network: SelfComposing,
+    task: Task,
+    settings: Settings,
+    *,
+    folder: RunFolder | None,
+    deeper: Sequence[int],
+    save_model: Callable[[Trainer], None],
+    callback: Callable[[Check], None] | None,
+    progress: Progress,
+) -> Trainer:
+    if folder and folder.record:
+        record = folder.record
+        record.settings = settings
+    else:
+        record = _new_record(settings, task, next(network.buffers()).device)
+    trainer = Trainer(network, task, record)
+    if folder:
+        folder.restore(trainer)
+    if deeper:
+        trainer.extend(deeper)
+
+    def save() -> None:
+        if folder:
+            folder.save(trainer, lambda: save_model(trainer))
+
+    def on_check(check: Check) -> None:
+        save()
+        if callback:
+            callback(check)
+
+    if record.finished:
+        # A kill may have come between the last state and the files made from it.
+        save()
+    trainer.run(on_check, progress)
+    return trainer
+
+
+def _new_record(settings: Settings, task: Task, device: torch.device) -> Record:
+    if settings.depths is None and not settings.has_budget and settings.min_gain is None:
+        settings = settings.model_copy(update={"min_gain": _DEFAULT_MIN_GAIN})
+    default = _BUDGETED_DEPTHS if settings.has_budget else _OPEN_ENDED_DEPTHS
+    return Record(
+        settings=settings,
+        fingerprint=task.fingerprint,
+        planned=list(settings.depths or default),
+        bfloat16=settings.precision == "bfloat16"
+        or (settings.precision == "auto" and has_fast_bfloat16(device)),
+    )

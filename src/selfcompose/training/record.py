@@ -1,0 +1,67 @@
+"""Where a run stands. With the weights and the optimiser's state, this is all a resume needs."""
+
+from pydantic import BaseModel
+
+from selfcompose.training.settings import Settings
+
+
+class Mark(BaseModel):
+    step: int = 0
+    seconds: float = 0.0
+
+
+class Check(Mark):
+    """One line of the log."""
+
+    depth: int
+    epoch: float
+    loss: float
+    """The mean since the last check, at the stage's depth."""
+    validation_error: float
+    learning_rate: float
+    precision: str
+
+
+class StageResult(Mark):
+    depth: int
+    validation_error: float
+
+
+class Record(BaseModel):
+    settings: Settings
+    fingerprint: str
+    planned: list[int]
+    """The depths of the current leg. A run has one leg, and one more for each extension."""
+    leg_start: Mark = Mark()
+    now: Mark = Mark()
+    bfloat16: bool = False
+    untrained_error: float | None = None
+    cooldown: tuple[int, int] | None = None
+    """The first and last step over which a stage that has converged lowers its rate."""
+    checks: list[Check] = []
+    stages: list[StageResult] = []
+    served: list[list[int]] = []
+    """The depths that each kept set of weights serves."""
+    errors: dict[int, float] = {}
+    """The validation error of the kept weights at each depth."""
+    gradient_scale: float = 0.0
+    loss_sum: float = 0.0
+    finished: str | None = None
+    """Why the run ended."""
+
+    @property
+    def stage(self) -> int:
+        """The position in `planned` of the stage in progress."""
+        return sum(stage.depth in self.planned for stage in self.stages)
+
+    @property
+    def depth(self) -> int:
+        return self.planned[self.stage]
+
+    @property
+    def stage_steps(self) -> int:
+        return self.now.step - (self.stages[-1].step if self.stages else 0)
+
+    @property
+    def stage_checks(self) -> list[Check]:
+        return [check for check in self.checks if check.depth == self.depth]

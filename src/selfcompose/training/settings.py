@@ -1,0 +1,87 @@
+"""What a training run can be told."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from selfcompose.core.errors import InputError, validating
+from selfcompose.data.layout import Reading
+from selfcompose.data.text import read_text
+
+MAX_DEPTH = 256
+BUDGETS = ("minutes", "epochs")
+
+
+class Settings(Reading):
+    """Each is a keyword of `fit` and a key of a config file. docs/training.md explains them."""
+
+    model: str | None = None
+    options: dict[str, Any] = Field(default_factory=dict)
+
+    depths: tuple[int, ...] | None = None
+    minutes: float | None = Field(None, gt=0)
+    epochs: int | None = Field(None, gt=0)
+    target_error: float | None = Field(None, gt=0)
+    min_gain: float | None = Field(None, ge=0, lt=1)
+    every_depth: bool = True
+
+    loss: Literal["mse", "l2", "h1"] = "h1"
+    optimizer: Literal["soap", "adamw"] = "soap"
+    learning_rate: float = Field(8e-3, gt=0)
+    weight_decay: float = Field(1e-2, ge=0)
+    batch_size: int | None = Field(None, gt=0)
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    recompute: bool = False
+    validation_share: float = Field(0.1, gt=0, lt=1)
+    max_validation: int = Field(64, gt=0)
+    seed: int = Field(0, ge=0, lt=2**32)
+
+    @classmethod
+    def checked(cls, given: dict[str, Any]) -> Self:
+        with validating("training settings"):
+            return cls(**given)
+
+    @property
+    def has_budget(self) -> bool:
+        return self.minutes is not None or self.epochs is not None
+
+    @field_validator("depths", mode="before")
+    @classmethod
+    def _parse_depths(cls, depths: Any) -> Any:
+        if isinstance(depths, int):
+            return (depths,)
+        if not isinstance(depths, str):
+            return depths
+        spans = [re.fullmatch(r"\s*(\d{1,3})\s*(?:-\s*(\d{1,3})\s*)?", p) for p in depths.split(",")]
+        if not all(spans):
+            raise ValueError(f"cannot read '{depths}'; write it like 1-5, 3,4,5 or 4")
+        return [d for s in spans if s for d in range(int(s[1]), int(s[2] or s[1]) + 1)]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.minutes is not None and self.epochs is not None:
+            raise ValueError("give minutes or epochs, not both")
+        if self.depths is not None:
+            rising = list(self.depths) == sorted(set(self.depths))
+            if not (self.depths and rising and 1 <= self.depths[0] <= self.depths[-1] <= MAX_DEPTH):
+                raise ValueError(f"depths must rise, and lie between 1 and {MAX_DEPTH}")
+        return self
+
+
+def with_config(path: Path | None, **options: Any) -> dict[str, Any]:
+    """The settings of a TOML file, under those options that are not None."""
+    given = {key: value for key, value in options.items() if value is not None}
+    if path is None:
+        return given
+    try:
+        saved = tomllib.loads(read_text(path))
+    except (OSError, tomllib.TOMLDecodeError) as error:
+        raise InputError(f"{path}: cannot be read as TOML ({error})") from None
+    with validating(str(path)):
+        Settings(**saved)
+    if given.keys() & BUDGETS:
+        saved = {key: value for key, value in saved.items() if key not in BUDGETS}
+    return saved | given

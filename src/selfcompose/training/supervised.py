@@ -1,0 +1,113 @@
+"""Learning from pairs of inputs and targets."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from math import ceil, prod
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from selfcompose.core.composition import SelfComposing
+from selfcompose.core.errors import InputError
+from selfcompose.core.metrics import h1_norm, l2_norm
+from selfcompose.data.samples import Item, Samples
+from selfcompose.data.statistics import Moments, split_by_medium
+from selfcompose.evaluation import widened
+from selfcompose.models.codec import Codec
+from selfcompose.models.operator import to_tensors
+from selfcompose.training.settings import Settings
+
+_POINTS_PER_STEP = 2**14
+_BATCH_RANGE = (2, 32)
+_SOURCES_PER_MEDIUM = 4
+
+
+class Supervised:
+    def __init__(
+        self, samples: Samples, codec: Codec, settings: Settings, device: torch.device
+    ) -> None:
+        self.samples, self.codec, self.settings, self.device = samples, codec, settings, device
+        self.split = split_by_medium(
+            samples, settings.validation_share, settings.max_validation, settings.seed
+        )
+        self.fingerprint = self.split.fingerprint
+        fields = settings.batch_size or int(
+            np.clip(_POINTS_PER_STEP // prod(samples.layout.grid), *_BATCH_RANGE)
+        )
+        run = min(samples.sources, settings.batch_size or _SOURCES_PER_MEDIUM)
+        self.items = samples.items(self.split.training, run)
+        # Runs of unequal length cannot share a batch.
+        self.batch = max(1, fields // run) if samples.sources % run == 0 else 1
+        self.steps_per_epoch = ceil(len(self.items) / self.batch)
+        self.coefficient, self.source, self.solution = Moments(), Moments(), Moments()
+        for items in samples.batches(self.split.training):
+            coefficient, source, target = self.read(items)
+            self.coefficient.add(coefficient)
+            self.solution.add(target)
+            if source is not None:
+                self.source.add(source)
+        if not (self.solution.mean.any() or self.solution.deviation.any()):
+            raise InputError(f"{samples.arrays[-1]} is all zero; there is nothing to learn")
+        self.magnitude = self.solution.magnitude(samples.layout.target.is_complex)
+
+    def read(self, items: Sequence[Item]) -> tuple[Tensor, Tensor | None, Tensor]:
+        *inputs, target = map(widened, to_tensors(self.samples.read(items), self.device))
+        coefficient, source = self.codec.inputs(inputs)
+        return coefficient.values, source and source.values, self.codec.target(target)
+
+    def calibrate(self, network: SelfComposing) -> None:
+        """Give a network the data's units. Nothing on a source's path is shifted."""
+        units, spread = network.units, self.coefficient.deviation
+        constant = self.coefficient.magnitude(is_complex=False)
+        units.coefficient.set(self.coefficient.mean, spread.where(spread > 0, constant))
+        if self.codec.has_source:
+            scale = self.source.magnitude(self.codec.source_field.is_complex)
+            units.source.set(torch.zeros_like(scale), scale)
+        if self.codec.linear_in_source:
+            units.solution.set(torch.zeros_like(self.magnitude), self.magnitude)
+        else:
+            units.solution.set(self.solution.mean, self.solution.deviation)
+
+    def losses(self, network: SelfComposing, step: int, depths: Sequence[int]) -> list[Tensor]:
+        epoch, index = divmod(step, self.steps_per_epoch)
+        order = _shuffled(self.settings.seed, epoch, len(self.items))
+        chosen = order[index * self.batch : (index + 1) * self.batch]
+        coefficient, source, target = self.read([self.items[i] for i in chosen])
+        # In units of each channel's size, small channels count as much as large ones.
+        scaled = (target / self.magnitude).float()
+        norm = h1_norm if self.settings.loss == "h1" else l2_norm
+        size = _or_typical(norm(scaled), 1.0)
+        losses = []
+        for solution in _at_depths(network, coefficient, source, depths):
+            error = ((solution - target) / self.magnitude).float()
+            mse = self.settings.loss == "mse"
+            losses.append(error.square().mean() if mse else (norm(error) / size).mean())
+        return losses
+
+    def errors(self, network: SelfComposing, depths: Sequence[int]) -> list[float]:
+        typical = self.magnitude.square().mean().sqrt().item()
+        errors = []
+        for items in self.samples.batches(self.split.validation):
+            coefficient, source, target = self.read(items)
+            size = _or_typical(l2_norm(target), typical)
+            solutions = _at_depths(network, coefficient, source, depths)
+            errors.append(torch.stack([l2_norm(u - target) / size for u in solutions], dim=1))
+        return torch.cat(errors).mean(dim=0).tolist()
+
+
+def _at_depths(
+    network: SelfComposing, coefficient: Tensor, source: Tensor | None, depths: Sequence[int]
+) -> Iterator[Tensor]:
+    medium = network.prepare(coefficient)
+    return map(medium.read, medium.states_at(source, depths))
+
+
+def _or_typical(sizes: Tensor, typical: float) -> Tensor:
+    """A target that is all zero is measured against the typical one."""
+    return sizes.where(sizes > 0, typical)
+
+
+@lru_cache(maxsize=1)
+def _shuffled(seed: int, epoch: int, count: int) -> list[int]:
+    return [int(i) for i in np.random.default_rng([seed, epoch]).permutation(count)]
