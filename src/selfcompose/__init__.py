@@ -14,9 +14,13 @@ if TYPE_CHECKING:
     from selfcompose.data.inspection import inspect as inspect
     from selfcompose.evaluation import evaluate as evaluate
     from selfcompose.evaluation import predict as predict
+    from selfcompose.finetuning import finetune as finetune
     from selfcompose.fitting import fit as fit
+    from selfcompose.inversion.driver import invert as invert
     from selfcompose.models.operator import Operator as Operator
     from selfcompose.models.registry import build as build
+    from selfcompose.simulation import simulate as simulate
+    from selfcompose.solving import solve as solve
 
 __version__ = "0.1.0"
 
@@ -29,12 +33,16 @@ _HOMES = {
     "SelfComposing": "core.composition",
     "build": "models.registry",
     "evaluate": "evaluation",
+    "finetune": "finetuning",
     "fit": "fitting",
     "generate": "data.generation",
     "inspect": "data.inspection",
+    "invert": "inversion.driver",
     "load": "checkpoint",
     "predict": "evaluation",
     "save": "checkpoint",
+    "simulate": "simulation",
+    "solve": "solving",
 }
 __all__ = list(_HOMES)
 

@@ -4,13 +4,15 @@ import json
 from collections.abc import Mapping
 from copy import deepcopy
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
+from pydantic import Field
 from safetensors import safe_open
-from safetensors.torch import save_file
-from torch import Tensor
+from safetensors.torch import save as serialise
+from torch import Tensor, nn
 
+from selfcompose.backbones.waves.network import WaveNetwork
 from selfcompose.core.composition import SelfComposing
 from selfcompose.core.config import Config
 from selfcompose.core.errors import InputError, validating
@@ -20,18 +22,28 @@ from selfcompose.data.arrays import reading
 from selfcompose.data.layout import Layout
 from selfcompose.models.operator import Operator, codec_for
 from selfcompose.models.registry import architecture
+from selfcompose.models.waves import WaveModel
 
 FORMAT_VERSION = 1
 MODEL_FILE = "model.safetensors"
+SHIPPED = Path(__file__).parent / "weights"
+WAVE_MODELS = {2: "usct", 3: "usct-3d"}
 _HEADER = "selfcompose"
 
 
+class WaveHeader(Config):
+    kind: Literal["waves"] = "waves"
+    dims: int = Field(ge=2, le=3)
+    width: int = Field(ge=2, le=1024)
+
+
 class OperatorHeader(Config):
+    kind: Literal["operator"] = "operator"
     model: str | None
     """None for a user's own network."""
     options: dict[str, Any]
     layout: Layout
-    served: list[list[int]]
+    served: list[list[int]] = Field(min_length=1, max_length=256)
     depth: int
 
 
@@ -41,7 +53,9 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: Mapping[str
         for name, tensor in tensors.items()
     }
     with atomic(path) as scratch:
-        save_file(copies, scratch, {_HEADER: json.dumps({"format": FORMAT_VERSION, **header})})
+        scratch.write_bytes(
+            serialise(copies, {_HEADER: json.dumps({"format": FORMAT_VERSION, **header})})
+        )
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -54,39 +68,81 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
         return {name: file.get_tensor(name).clone() for name in file.keys()}, header  # noqa: SIM118
 
 
-def save(model: Operator, path: PathLike) -> None:
-    kind = model.architecture
-    header = OperatorHeader(
-        model=kind.name if kind else None,
-        options=kind.model_dump() if kind else {},
-        layout=model.layout,
-        served=[list(depths) for depths in model.served],
-        depth=model.depth,
-    )
+def save(model: Operator | WaveModel, path: PathLike) -> None:
+    header: Config
+    if isinstance(model, Operator):
+        kind = model.architecture
+        header = OperatorHeader(
+            model=kind.name if kind else None,
+            options=kind.model_dump() if kind else {},
+            layout=model.layout,
+            served=[list(depths) for depths in model.served],
+            depth=model.depth,
+        )
+    else:
+        header = WaveHeader(dims=model.network.dims, width=model.network.width)
     write_tensors(Path(path), model.state_dict(), header.model_dump())
 
 
-def load(model: PathLike, *, device: str = "cpu", network: SelfComposing | None = None) -> Operator:
-    """Open a run folder or a checkpoint.
+def load(
+    model: PathLike, *, device: str = "cpu", network: SelfComposing | None = None
+) -> Operator | WaveModel:
+    """Open a run folder, a checkpoint or a shipped model.
 
     A checkpoint holds no code, so one of your own network needs a `network` of that shape.
     """
-    path = Path(model) / MODEL_FILE if Path(model).is_dir() else Path(model)
-    if not path.is_file():
-        raise InputError(f"{model}: is neither a run with a saved model nor a checkpoint")
+    candidates = (
+        Path(model) / MODEL_FILE,
+        Path(model),
+        SHIPPED / f"{Path(model)}.safetensors".lower(),
+    )
+    path = next((path for path in candidates if path.is_file()), None)
+    if path is None:
+        names = ", ".join(sorted(path.stem for path in SHIPPED.glob("*.safetensors")))
+        raise InputError(
+            f"{model}: is not a run with a saved model, a checkpoint, or one of {names}"
+        )
     tensors, fields = read_tensors(path)
-    with validating(str(path)):
-        header = OperatorHeader(**fields)
+    with validating(str(path)), torch.random.fork_rng(devices=[]):
+        if fields.get("kind") == "waves":
+            header = WaveHeader(**fields)
+            opened: Operator | WaveModel = WaveModel(WaveNetwork(header.dims, header.width))
+        else:
+            opened = _operator(OperatorHeader(**fields), network, path)
+    with reading(str(path)):
+        opened.load_state_dict(tensors)
+    return opened.to(pick_device(device)).eval()
+
+
+def load_operator(
+    model: Operator | PathLike, device: str = "auto", network: SelfComposing | None = None
+) -> Operator:
+    opened = model if isinstance(model, nn.Module) else load(model, device=device, network=network)
+    if not isinstance(opened, Operator):
+        raise InputError("this is a wave model, which takes no pairs; use it with simulate")
+    return opened
+
+
+def load_wave_model(model: WaveModel | PathLike | None, dims: int, device: str) -> WaveModel:
+    """By default the shipped one. `untrained` is the physical scheme that training starts from."""
+    if model == "untrained":
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(0)
+            return WaveModel(WaveNetwork(dims)).to(pick_device(device))
+    model = model or SHIPPED / f"{WAVE_MODELS[dims]}.safetensors"
+    opened = model if isinstance(model, nn.Module) else load(model, device=device)
+    if not isinstance(opened, WaveModel) or opened.network.dims != dims:
+        raise InputError(f"this is not a wave model for {dims} dimensions, as finetune makes")
+    return opened
+
+
+def _operator(header: OperatorHeader, network: SelfComposing | None, path: Path) -> Operator:
     kind = architecture(header.model, header.options) if header.model else None
     if kind is not None:
-        with torch.random.fork_rng(devices=[]):
-            network = kind.build(codec_for(header.layout, kind, None).problem)
+        network = kind.build(codec_for(header.layout, kind, None).problem)
     elif network is None:
         raise InputError(
             f"{path}: holds a network of your own; open it with load(path, network=...)"
         )
     networks = [deepcopy(network) for _ in header.served]
-    with reading(str(path)):
-        operator = Operator(header.layout, kind, networks, header.served, header.depth)
-        operator.load_state_dict(tensors)
-    return operator.to(pick_device(device)).eval()
+    return Operator(header.layout, kind, networks, header.served, header.depth)

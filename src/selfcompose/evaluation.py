@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from selfcompose.checkpoint import load
+from selfcompose.checkpoint import load_operator
 from selfcompose.core.errors import ConvergenceError, InputError
 from selfcompose.core.files import PathLike
 from selfcompose.core.metrics import banded_h1_norm, h1_norm, l2_norm
@@ -48,9 +47,9 @@ def evaluate(
     target: str | None = None,
     progress: Progress = silent,
 ) -> Scores:
-    model = _opened(model)
+    model = load_operator(model)
     pairs = recall_pairs(open_data(data), model.layout, tuple(inputs), target)
-    samples = Samples.of(pairs, model.layout, model.codec.any_grid).checked()
+    samples = model.codec.samples(pairs)
     return score(model, samples, depth, progress)
 
 
@@ -93,10 +92,10 @@ def predict(
     progress: Progress = silent,
 ) -> Values | None:
     """Predictions in the training target's layout: returned, or else streamed to `output`."""
-    model = _opened(model)
+    model = load_operator(model)
     layout, target = model.layout, model.layout.target
     arrays = recall_inputs(open_data(data), layout, tuple(inputs))
-    samples = Samples.of(arrays, layout, model.codec.any_grid).checked()
+    samples = model.codec.samples(arrays)
     shape = (*[samples.sources] * layout.many_sources, *target.shape(samples.layout.grid))
     if not samples.single:
         shape = (*shape, len(samples)) if layout.samples_last else (len(samples), *shape)
@@ -116,18 +115,10 @@ def predict(
             else:
                 store[rows, *sources] = values
 
-    if output is None:
-        result = np.empty(shape, dtype)
-        fill(result)
-        return result
     key = target.key.rpartition("/")[2]
-    with open_writer(Path(output), key, overwrite) as writer:
+    with open_writer(output, key, overwrite) as writer:
         fill(writer.create(key, shape, dtype))
-    return None
-
-
-def _opened(model: Operator | PathLike) -> Operator:
-    return model if isinstance(model, Operator) else load(model, device="auto")
+    return writer.arrays[key] if output is None else None
 
 
 @torch.no_grad()

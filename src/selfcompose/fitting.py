@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from selfcompose.backbones.architecture import Architecture
-from selfcompose.checkpoint import MODEL_FILE, load, save
+from selfcompose.checkpoint import MODEL_FILE, load_operator, save
 from selfcompose.core.composition import SelfComposing, Unshared
 from selfcompose.core.errors import InputError
 from selfcompose.core.files import PathLike, exclusive, write_text
@@ -20,7 +20,6 @@ from selfcompose.core.runtime import pick_device
 from selfcompose.data.keys import choose_keys, recall_pairs
 from selfcompose.data.layout import Layout, infer_layout
 from selfcompose.data.reading import Data, open_data
-from selfcompose.data.samples import Samples
 from selfcompose.evaluation import Scores, score
 from selfcompose.models.operator import Operator, codec_for
 from selfcompose.models.registry import DEFAULT_MODEL, architecture
@@ -86,14 +85,11 @@ def fit(
 
     inputs, target = choose_keys(open_data(data), settings)
     layout = infer_layout(inputs, target, settings)
-    samples = Samples.of([*inputs, target], layout).checked()
     kind, network = _network(own, settings, layout)
     settings = _completed(settings, kind, network)
     codec = codec_for(layout, kind, network)
-    held_out = None
-    if test is not None:
-        pairs = recall_pairs(open_data(test), layout)
-        held_out = Samples.of(pairs, layout, codec.any_grid).checked()
+    samples = codec.samples([*inputs, target])
+    held_out = None if test is None else codec.samples(recall_pairs(open_data(test), layout))
     task = Supervised(samples, codec, settings, where)
     task.calibrate(network.to(where))
 
@@ -117,11 +113,13 @@ def fit(
             progress=progress,
         )
         network.depth = max(trainer.record.errors)
-        trained = load(path, device=device, network=own) if path else assemble(trainer)
+        trained = load_operator(path, device, own) if path else assemble(trainer)
         result = Fit(trained, trainer.record, score(trained, held_out) if held_out else None)
         if path:
             write_text(path / "summary.json", json.dumps(result.summary(), indent=2) + "\n")
             _draw(result, task, path)
+    if kind is not None:
+        kind.review(result.errors[trained.depth])
     return result
 
 
@@ -146,7 +144,7 @@ def _completed(settings: Settings, kind: Architecture | None, network: SelfCompo
                 "leave out --depths, or set its option 'layers'"
             )
         update["depths"] = (network.depth,)
-    return settings.model_copy(update=update)
+    return settings.with_defaults(kind.training_defaults if kind else {}).model_copy(update=update)
 
 
 @torch.no_grad()

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from selfcompose.cli import data, learning
+from selfcompose.cli import data, learning, physics
 from selfcompose.cli.console import as_text
 
 app = typer.Typer(
@@ -14,7 +14,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (data.inspect, data.generate, learning.train, learning.evaluate, learning.predict):
+for command in (
+    data.inspect,
+    data.generate,
+    learning.train,
+    learning.evaluate,
+    learning.predict,
+    physics.solve,
+    physics.simulate,
+    physics.finetune,
+    physics.invert,
+):
     app.command()(command)
 
 

@@ -50,6 +50,11 @@ def _progress_lines(title: str) -> Callable[[float, str], None]:
     return show
 
 
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    """A command's options as the library's keywords, so that its defaults are stated once."""
+    return {key: value for key, value in options.items() if value is not None and key != "as_json"}
+
+
 def report(figures: dict[str, Any], as_json: bool) -> None:
     print(json.dumps(figures) if as_json else "\n".join(_lines(figures)))
 

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import selfcompose
-from selfcompose.cli.console import AsJson, Output, Overwrite, as_text, progress_bar, report
+from selfcompose.cli.console import AsJson, Output, Overwrite, as_text, given, progress_bar, report
 
 
 def inspect(
@@ -29,24 +29,24 @@ def inspect(
 
 def generate(
     name: Annotated[
-        str, Argument(metavar="SET", help="darcy-smooth, darcy-rough or darcy-multiscale.")
+        str,
+        Argument(
+            metavar="SET", help="darcy-smooth, darcy-rough, darcy-multiscale, usct or breasts."
+        ),
     ],
     output: Output,
     samples: Annotated[int, Option(help="How many.")],
     resolution: Annotated[int | None, Option(help="Stored points a side.")] = None,
     seed: Annotated[int, Option(help="Use another for a test set.")] = 0,
+    spacing: Annotated[str | None, Option(help="For usct and breasts; 0.5mm by default.")] = None,
+    dims: Annotated[int | None, Option(help="For usct and breasts; 2 by default.")] = None,
+    frequency: Annotated[str | None, Option(help="For usct; 500kHz by default.")] = None,
+    sources: Annotated[int | None, Option(help="For usct, to each medium; 8 by default.")] = None,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
     """Generate a data set. If interrupted, run it again to go on."""
+    options = given(locals())
     with progress_bar("generating") as progress:
-        selfcompose.generate(
-            name,
-            output,
-            samples,
-            resolution=resolution,
-            seed=seed,
-            overwrite=overwrite,
-            progress=progress,
-        )
+        selfcompose.generate(**options, progress=progress)
     report({"output": str(output), "samples": samples}, as_json)

@@ -7,10 +7,19 @@ from typing import Annotated
 from typer import Argument, Option
 
 import selfcompose
-from selfcompose.cli.console import AsJson, Depth, Device, Output, Overwrite, progress_bar, report
+from selfcompose.cli.console import (
+    AsJson,
+    Depth,
+    Device,
+    Output,
+    Overwrite,
+    given,
+    progress_bar,
+    report,
+)
 
 Files = Annotated[list[Path], Argument(help="Files, folders or patterns.")]
-Model = Annotated[str, Argument(help="A run folder or a checkpoint.")]
+Model = Annotated[str, Argument(help="A run folder, a checkpoint or a shipped name.")]
 Inputs = Annotated[
     list[str] | None, Option("--input", metavar="KEY", help="An input's key; repeat for several.")
 ]
@@ -42,37 +51,21 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Train a model by Train-and-Unroll."""
+    options = given(locals())
     from selfcompose.training.settings import with_config
 
-    settings = with_config(
-        config,
-        model=model,
-        inputs=inputs,
-        target=target,
-        depths=depths,
-        minutes=minutes,
-        epochs=epochs,
-        target_error=target_error,
-        loss=loss,
-        seed=seed,
-        dims=dims,
-        channel_axis=channel_axis,
-        sample_axis=sample_axis,
-        many_sources=many_sources,
-    )
+    call = {
+        key: options.pop(key)
+        for key in ("data", "output", "test", "resume", "device")
+        if key in options
+    }
+    settings = {"model": None} | with_config(options.pop("config", None), options)
     with progress_bar("training") as progress:
-        result = selfcompose.fit(
-            settings.pop("model", None),
-            data,
-            output,
-            test=test,
-            resume=resume,
-            device=device,
-            progress=progress,
-            **settings,
-        )
+        result = selfcompose.fit(**call, **settings, progress=progress)
     pictures = ", ".join(map(str, sorted(output.glob("*.png"))))
-    report(result.summary() | {"data": result.model.layout.describe(), "pictures": pictures}, as_json)
+    report(
+        result.summary() | {"data": result.model.layout.describe(), "pictures": pictures}, as_json
+    )
 
 
 def evaluate(
@@ -85,7 +78,9 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Measure a model's relative errors on pairs."""
-    opened = selfcompose.load(model, device=device)
+    from selfcompose.checkpoint import load_operator
+
+    opened = load_operator(model, device)
     with progress_bar("evaluating") as progress:
         scores = selfcompose.evaluate(
             opened, data, depth=depth, inputs=inputs or (), target=target, progress=progress
@@ -104,7 +99,9 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Write a model's predictions, in the layout of its training target."""
-    opened = selfcompose.load(model, device=device)
+    from selfcompose.checkpoint import load_operator
+
+    opened = load_operator(model, device)
     with progress_bar("predicting") as progress:
         selfcompose.predict(
             opened,

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count, islice
+from math import inf, isnan
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from selfcompose.core.errors import InputError
+from selfcompose.core.errors import ConvergenceError, InputError
 from selfcompose.core.units import Units
 
 
@@ -50,11 +51,16 @@ class SelfComposing(nn.Module):
         normalised = self.units.coefficient.normalise(coefficient, self.dtype)
         prepare = getattr(self.backbone, "prepare", None)
         context = prepare(normalised) if prepare else None
-        return Prepared(self, normalised, context, torch.promote_types(coefficient.dtype, self.dtype))
+        return Prepared(
+            self, normalised, context, torch.promote_types(coefficient.dtype, self.dtype)
+        )
 
     @property
     def dtype(self) -> torch.dtype:
         return next((p.dtype for p in self.parameters() if p.is_floating_point()), torch.float32)
+
+    def calibrate(self, coefficient: Tensor, source: Tensor | None, target: Tensor) -> None:
+        """Called with a few pairs before training, once `units` are set."""
 
     def start(self, medium: "Prepared", source: Tensor | None) -> Any:
         """The state before the first composition."""
@@ -71,6 +77,10 @@ class SelfComposing(nn.Module):
     def read(self, medium: "Prepared", state: Any) -> Tensor:
         """The solution that a state holds, in physical units."""
         return self.units.solution.restore(self.project(state), medium.dtype)
+
+    def error(self, medium: "Prepared", state: Any) -> float:
+        """An estimate of the worst relative error in a state."""
+        raise InputError("only a model that knows its equation can work to a tolerance")
 
 
 class Unshared(SelfComposing):
@@ -103,6 +113,20 @@ class Prepared:
         self, source: Tensor | None = None, *, depth: int | None = None
     ) -> Iterator[Tensor]:
         return map(self.read, islice(self.states(source), self._depth(depth)))
+
+    def converge(self, source: Any, tolerance: float, max_depth: int) -> tuple[Any, int]:
+        """The first state whose estimated error is within `tolerance`, and its depth."""
+        error = inf
+        for depth, state in enumerate(islice(self.states(source), max_depth), start=1):
+            error = self.network.error(self, state)
+            if error <= tolerance:
+                return state, depth
+            if isnan(error):
+                break
+        raise ConvergenceError(
+            f"the solve did not reach its tolerance of {tolerance:.3g} within {max_depth} "
+            f"compositions; its estimated error is {error:.3g}"
+        )
 
     def states_at(self, source: Any, depths: Sequence[int]) -> Iterator[Any]:
         """The state at each of some rising depths."""

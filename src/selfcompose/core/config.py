@@ -1,6 +1,16 @@
 """The base of every typed config."""
 
-from pydantic import BaseModel, ConfigDict
+from typing import Annotated
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict
+
+Numbers = Annotated[
+    tuple[int, ...],
+    BeforeValidator(
+        lambda given: given.replace(",", " ").split() if isinstance(given, str) else given
+    ),
+]
+"""Whole numbers, which may be typed like 0,64,128."""
 
 
 class Config(BaseModel):

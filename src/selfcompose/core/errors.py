@@ -25,7 +25,9 @@ def validating(what: str) -> Iterator[None]:
         yield
     except ValidationError as error:
         causes = "; ".join(
-            f"{'.'.join(map(str, item['loc']))}: {item['msg']}".removeprefix(": ")
+            f"{'.'.join(map(str, item['loc']))}: {item['msg']}".removeprefix(": ").replace(
+                "Value error, ", ""
+            )
             for item in error.errors()
         )
         raise InputError(f"{what}: {causes}") from None

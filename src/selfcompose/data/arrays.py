@@ -130,10 +130,19 @@ def concatenate(parts: Sequence[Array], origin: str, key: str) -> Array:
 
 
 def require_finite(name: object, block: Values, first_row: int = 0) -> None:
-    finite = np.isfinite(block)
-    if not finite.all():
-        position = tuple(int(i) for i in np.unravel_index(np.argmin(finite), block.shape))
-        value = "NaN" if np.isnan(block[position]) else "an infinity"
+    _require(np.isfinite(block), name, block, first_row, "")
+
+
+def require_positive(name: object, block: Values, first_row: int = 0) -> None:
+    cause = "; a Darcy coefficient must be positive, so give its values and not a mask or logarithm"
+    _require(block.real > 0, name, block, first_row, cause)
+
+
+def _require(valid: Values, name: object, block: Values, first_row: int, cause: str) -> None:
+    if not valid.all():
+        position = tuple(int(i) for i in np.unravel_index(np.argmin(valid), block.shape))
+        value = block[position]
+        shown = "NaN" if np.isnan(value) else "an infinity" if np.isinf(value) else f"{value:.6g}"
         raise InputError(
-            f"{name} holds {value} in sample {first_row + position[0]}, at {position[1:]}"
+            f"{name} holds {shown} in sample {first_row + position[0]}, at {position[1:]}{cause}"
         )

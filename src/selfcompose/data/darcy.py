@@ -1,20 +1,28 @@
 """The recipes of the three Darcy benchmark sets."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from abc import abstractmethod
+from typing import Annotated, ClassVar
 
 import numpy as np
+import torch
+from pydantic import Field
 from scipy.fft import idctn
 
 from selfcompose.data.arrays import Values
-from selfcompose.physics.darcy.direct import solve_directly
+from selfcompose.data.recipe import Recipe
+from selfcompose.physics.darcy.iteration import solve_plainly
+
+Resolution = Annotated[int, Field(ge=5, le=2049)]
+_TOLERANCE = 1e-7
+"""About the rounding of the stored values."""
 
 
 def two_phase(rng: np.random.Generator, nodes: int, low: float, tau_squared: float) -> Values:
     """12 where a Gaussian random field is not negative, and `low` elsewhere."""
     k = np.arange(nodes)
-    modes = rng.standard_normal((nodes, nodes)) / (np.pi**2 * (k[:, None] ** 2 + k**2) + tau_squared)
+    modes = rng.standard_normal((nodes, nodes)) / (
+        np.pi**2 * (k[:, None] ** 2 + k**2) + tau_squared
+    )
     modes[0, 0] = 0
     return np.where(idctn(modes, norm="ortho") >= 0, 12.0, low)
 
@@ -32,24 +40,43 @@ def multiscale(rng: np.random.Generator, nodes: int) -> Values:
     return np.asarray(first[i + j] * second[j - 3 * i + 3 * (nodes - 1)])
 
 
-@dataclass(frozen=True)
-class DarcySet:
-    coefficient: Callable[[np.random.Generator, int], Values]
-    resolution: int
-    refinement: int
+class DarcySet(Recipe):
+    main: ClassVar[str] = "sol"
+    refinement: ClassVar[int] = 2
     """Cells solved on for each cell stored."""
-    side: float = 1.0
-    main: str = "sol"
+    side: ClassVar[float] = 1.0
+    resolution: Resolution = 256
 
-    def sample(self, rng: np.random.Generator, resolution: int) -> dict[str, Values]:
-        fine = self.coefficient(rng, self.refinement * (resolution - 1) + 1)
-        solution = self.side**2 * solve_directly(fine)
+    @abstractmethod
+    def coefficient(self, rng: np.random.Generator, nodes: int) -> Values: ...
+
+    def sample(self, rng: np.random.Generator, index: int) -> dict[str, Values]:
+        fine = self.coefficient(rng, self.refinement * (self.resolution - 1) + 1)
+        given = torch.from_numpy(fine)[None, None]
+        solution = solve_plainly(given, torch.full_like(given, self.side**2), _TOLERANCE)[0][0, 0]
         stored = (slice(None, None, self.refinement),) * 2
-        return {"coeff": np.float32(fine[stored]), "sol": np.float32(solution[stored])}
+        return {"coeff": fine[stored].astype(np.float32), "sol": solution[stored].float().numpy()}
+
+    @property
+    def points(self) -> int:
+        return self.resolution**2
 
 
-DARCY_SETS = {
-    "darcy-smooth": DarcySet(partial(two_phase, low=3.0, tau_squared=9.0), 211, 2),
-    "darcy-rough": DarcySet(partial(two_phase, low=2.0, tau_squared=20.0), 256, 2),
-    "darcy-multiscale": DarcySet(multiscale, 256, 4, side=2.0),
-}
+class Smooth(DarcySet):
+    resolution: Resolution = 211
+
+    def coefficient(self, rng: np.random.Generator, nodes: int) -> Values:
+        return two_phase(rng, nodes, low=3.0, tau_squared=9.0)
+
+
+class Rough(DarcySet):
+    def coefficient(self, rng: np.random.Generator, nodes: int) -> Values:
+        return two_phase(rng, nodes, low=2.0, tau_squared=20.0)
+
+
+class Multiscale(DarcySet):
+    refinement: ClassVar[int] = 4
+    side: ClassVar[float] = 2.0
+
+    def coefficient(self, rng: np.random.Generator, nodes: int) -> Values:
+        return multiscale(rng, nodes)

@@ -9,7 +9,18 @@ from selfcompose.data.reading import Collection
 
 _COEFFICIENTS = ("coeff", "coefficient", "speed", "nu", "input", "inputs", "a", "x")
 _SOURCES = ("source", "f", "forcing", "rhs")
-_TARGETS = ("sol", "solution", "field", "tensor", "target", "targets", "output", "outputs", "u", "y")
+_TARGETS = (
+    "sol",
+    "solution",
+    "field",
+    "tensor",
+    "target",
+    "targets",
+    "output",
+    "outputs",
+    "u",
+    "y",
+)
 
 
 def choose_keys(data: Collection, reading: Reading) -> tuple[list[Array], Array]:

@@ -112,7 +112,7 @@ def infer_layout(inputs: Sequence[Array], target: Array, reading: Reading) -> La
         if len(array.shape) < 1 + (array is target):
             raise InputError(f"{array} has shape {array.shape}; it needs a sample axis and a grid")
     samples_last = reading.sample_axis == "last"
-    if reading.sample_axis is None and all(map(_may_end_with_samples, arrays)):
+    if reading.sample_axis is None and all(map(may_end_with_samples, arrays)):
         raise InputError(
             f"{target} has shape {target.shape}, so its samples may run along the first axis or "
             "the last; pass --sample-axis first or --sample-axis last"
@@ -137,7 +137,7 @@ def infer_layout(inputs: Sequence[Array], target: Array, reading: Reading) -> La
     )
 
 
-def _may_end_with_samples(array: Array) -> bool:
+def may_end_with_samples(array: Array) -> bool:
     """True of shapes like (64, 64, 1000): a square in front of something else."""
     *front, last = array.shape
     if len(front) == 1:
@@ -167,7 +167,11 @@ def _share_grid(
             (grid, places)
             for grid in grids
             if min(grid) >= smallest
-            and all(places := [_places(a, s, grid, reading) for a, s in zip(arrays, shapes)])
+            and all(
+                places := [
+                    _places(a, s, grid, reading) for a, s in zip(arrays, shapes, strict=True)
+                ]
+            )
             and any(place[0].on_grid for place in places[:-1])
             and places[-1][0].on_grid
         ]
@@ -175,8 +179,8 @@ def _share_grid(
             return found[0][0], tuple(place[0] for place in found[0][1])
         if found:
             raise InputError(
-                f"{arrays[-1].origin}: the channel axis of {described} is ambiguous; "
-                "pass --channel-axis first or --channel-axis last"
+                f"{arrays[-1].origin}: {described} are on different grids, or their channel "
+                "axis is ambiguous; pass --channel-axis first or --channel-axis last"
             )
     raise InputError(
         f"{arrays[-1].origin}: {described} share no grid of at least {smallest} points a side "

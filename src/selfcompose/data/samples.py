@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from selfcompose.core.errors import InputError
-from selfcompose.data.arrays import Array, Values, require_finite
+from selfcompose.data.arrays import Array, Values, require_finite, require_positive
 from selfcompose.data.layout import Layout
 
 Item = tuple[int, slice]
@@ -45,7 +45,8 @@ class Samples:
         for array in aligned:
             if len(array) != len(aligned[0]):
                 raise InputError(
-                    f"{array} has {len(array)} samples, but '{aligned[0].key}' has {len(aligned[0])}"
+                    f"{array} has {len(array)} samples, "
+                    f"but '{aligned[0].key}' has {len(aligned[0])}"
                 )
         if len(grids) > 1:
             raise InputError(f"{aligned[-1]} and '{aligned[0].key}' are on different grids")
@@ -60,13 +61,18 @@ class Samples:
     def sources(self) -> int:
         return self.arrays[-1].shape[1] if self.layout.many_sources else 1
 
-    def checked(self) -> "Samples":
-        """Refuse values that are not finite, and hold the arrays in memory if they are small."""
+    def checked(self, positive: bool = False) -> "Samples":
+        """Refuse values that are not finite, and hold the arrays in memory if they are small.
+
+        With `positive`, the first array must be that too.
+        """
         small = sum(array.nbytes for array in self.arrays) <= _IN_MEMORY_BYTES
         arrays = tuple(array.loaded() if small else array for array in self.arrays)
         for array in arrays:
             for start, block in array.blocks():
                 require_finite(array, block, start)
+                if positive and array is arrays[0]:
+                    require_positive(array, block, start)
         return replace(self, arrays=arrays)
 
     def items(self, rows: Sequence[int], run: int) -> list[Item]:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from selfcompose.core.errors import InputError
+from selfcompose.data.arrays import Array
 from selfcompose.data.samples import Samples
 
 
@@ -16,8 +17,15 @@ from selfcompose.data.samples import Samples
 class Split:
     training: list[int]
     validation: list[int]
-    fingerprint: str
+
+
+def fingerprint(*arrays: Array) -> str:
     """Changes when the data does."""
+    digest = hashlib.sha256()
+    for array in arrays:
+        for _, block in array.blocks():
+            digest.update(np.ascontiguousarray(block).data)
+    return digest.hexdigest()
 
 
 def split_by_medium(samples: Samples, share: float, most: int, seed: int) -> Split:
@@ -25,14 +33,10 @@ def split_by_medium(samples: Samples, share: float, most: int, seed: int) -> Spl
     if len(samples) < 2:
         raise InputError(f"{samples.arrays[0]} has one sample; training needs at least two")
     medium = next(i for i, field in enumerate(samples.layout.inputs) if field.on_grid)
-    groups, whole = defaultdict(list), hashlib.sha256()
-    for number, array in enumerate(samples.arrays):
-        for start, block in array.blocks():
-            for row, values in enumerate(block, start):
-                digest = hashlib.sha256(np.ascontiguousarray(values).data).digest()
-                whole.update(digest)
-                if number == medium:
-                    groups[digest].append(row)
+    groups = defaultdict(list)
+    for start, block in samples.arrays[medium].blocks():
+        for row, values in enumerate(block, start):
+            groups[hashlib.sha256(np.ascontiguousarray(values).data).digest()].append(row)
     # With one medium throughout, the other inputs are what there is to generalise over.
     members = list(groups.values()) if len(groups) > 1 else [[row] for row in range(len(samples))]
     wanted = max(1, min(round(share * len(samples)), most))
@@ -41,7 +45,7 @@ def split_by_medium(samples: Samples, share: float, most: int, seed: int) -> Spl
         if len(validation) < wanted:
             validation += members[index]
     training = sorted(set(range(len(samples))) - set(validation))
-    return Split(training, sorted(validation), whole.hexdigest())
+    return Split(training, sorted(validation))
 
 
 class Moments:

@@ -57,7 +57,8 @@ def _split(path: Path, text: str) -> list[Row]:
         for number, line in enumerate(text.splitlines(), start=1)
         if re.search(r"\w", line) and not line.lstrip().startswith(("#", "%"))
     ]
-    sample = lines[len(lines) // 2][1].strip() if lines else ""
+    # The longest line past any title shows the delimiter; a short one may have none.
+    sample = max((line.strip() for _, line in lines[len(lines) // 2 :]), key=len, default="")
     delimiter = next((mark for mark in ";\t|" if mark in sample), None)
     if delimiter is None and "," in sample and not re.search(r"\d\s+[-+]?\d", sample):
         delimiter = ","

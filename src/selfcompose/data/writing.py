@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from selfcompose.core.errors import InputError
-from selfcompose.core.files import atomic, require_new
+from selfcompose.core.files import PathLike, atomic, require_new
 from selfcompose.data.arrays import Values, require_readable_size
 from selfcompose.data.reading import FORMAT_KEY, FORMAT_VERSION
 
@@ -63,7 +64,10 @@ class Writer:
                 torch.save({key: torch.from_numpy(a) for key, a in self.arrays.items()}, file)
 
 
+@dataclass
 class _Discard:
+    dtype: np.dtype[Any]
+
     def __setitem__(self, index: object, values: object) -> None:
         """The format has no place for these."""
 
@@ -71,7 +75,7 @@ class _Discard:
 class _NpyWriter(Writer):
     def create(self, key: str, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
         if key != self.main:
-            return _Discard()
+            return _Discard(np.dtype(dtype))
         self.arrays[key] = np.lib.format.open_memmap(self.scratch, "w+", dtype, shape)
         return self.arrays[key]
 
@@ -97,8 +101,15 @@ class _Hdf5Writer(Writer):
 
 
 @contextmanager
-def open_writer(path: Path, main: str, overwrite: bool) -> Iterator[Writer]:
-    """`main` is the key of the one array that a .npy file keeps."""
+def open_writer(output: PathLike | None, main: str, overwrite: bool) -> Iterator[Writer]:
+    """`main` is the key of the one array that a .npy file keeps.
+
+    With no output, the arrays stay in the writer's `arrays`.
+    """
+    if output is None:
+        yield Writer(Path("the result"), Path(), main)
+        return
+    path = Path(output)
     require_writable(path, overwrite)
     kinds = {".npy": _NpyWriter, **dict.fromkeys(_HDF5, _Hdf5Writer)}
     with atomic(path) as scratch:

@@ -29,6 +29,14 @@ class _Filter(nn.Module):
         shape = (rows, columns // 2 if is_complex else columns, *[size] * dims)
         self.weight = nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
 
+    @torch.no_grad()
+    def start_smooth(self, taps: Sequence[float], gain: float) -> None:
+        """Make every kernel the same low-pass filter, times a random rotation of the channels."""
+        kernels = gain * nn.init.orthogonal_(torch.empty(self.weight.shape[:2]))
+        for _ in range(self.dims):
+            kernels = kernels[..., None] * torch.tensor(taps)
+        self.weight.copy_(kernels)
+
     def kernel(self) -> Tensor:
         if not self.is_complex:
             return self.weight
@@ -99,7 +107,7 @@ class Readout(Pointwise):
 
 
 def crop(fields: Tensor, grid: Sequence[int]) -> Tensor:
-    return fields[(..., *(slice(size) for size in grid))]
+    return fields[:, :, *map(slice, grid)]
 
 
 def average_down(fields: Tensor) -> Tensor:

@@ -10,7 +10,9 @@ from torch import Tensor
 
 from selfcompose.backbones.architecture import Problem
 from selfcompose.core.errors import InputError
+from selfcompose.data.arrays import Array
 from selfcompose.data.layout import Field, Layout, Shape
+from selfcompose.data.samples import Samples
 
 
 class Packed(NamedTuple):
@@ -25,6 +27,7 @@ class Codec:
     layout: Layout
     linear_in_source: bool = False
     any_grid: bool = False
+    knows_equation: bool = False
 
     @property
     def has_source(self) -> bool:
@@ -50,6 +53,10 @@ class Codec:
         return source.model_copy(
             update={"is_complex": source.is_complex or self.layout.target.is_complex}
         )
+
+    def samples(self, arrays: Sequence[Array]) -> Samples:
+        """The inputs and perhaps the target, refused if the model cannot take them."""
+        return Samples.of(arrays, self.layout, self.any_grid).checked(positive=self.knows_equation)
 
     def inputs(self, arrays: Sequence[Tensor]) -> tuple[Packed, Packed | None]:
         """The coefficient, and the source if the network keeps one apart."""

@@ -15,10 +15,17 @@ from selfcompose.data.layout import Layout
 from selfcompose.models.codec import Codec, Packed
 
 
-def codec_for(layout: Layout, architecture: Architecture | None, network: nn.Module | None) -> Codec:
+def codec_for(
+    layout: Layout, architecture: Architecture | None, network: nn.Module | None
+) -> Codec:
     """A user's own network keeps its source apart when its backbone prepares the coefficient."""
     if architecture is not None:
-        return Codec(layout, architecture.linear_in_source, architecture.any_grid)
+        return Codec(
+            layout,
+            architecture.linear_in_source,
+            architecture.any_grid,
+            architecture.knows_equation,
+        )
     return Codec(layout, hasattr(getattr(network, "backbone", None), "prepare"))
 
 
@@ -54,7 +61,7 @@ class Operator(nn.Module):
 
     def network(self, depth: int) -> SelfComposing:
         for network, depths in zip(self.networks, self.served, strict=True):
-            if depth in depths:
+            if depth in depths or (self.codec.knows_equation and self.depth in depths):
                 assert isinstance(network, SelfComposing)
                 return network
         raise InputError(
@@ -69,9 +76,10 @@ class Operator(nn.Module):
         return self.codec.unpack(solution, (source or coefficient).lead)
 
     def iterates(self, *inputs: Any) -> Iterator[Tensor]:
-        """The solution at each of `depths` in turn."""
+        """The solution at each depth that the model has, in turn."""
         coefficient, source = self._pack(inputs)
-        for depths in sorted(self.served):
+        every = [tuple(range(1, self.depth + 1))]
+        for depths in every if self.codec.knows_equation else sorted(self.served):
             medium = self.network(depths[0]).prepare(coefficient.values)
             for state in medium.states_at(source and source.values, depths):
                 yield self.codec.unpack(medium.read(state), (source or coefficient).lead)
@@ -96,5 +104,7 @@ class Operator(nn.Module):
 
 def to_tensors(arrays: Sequence[Any], device: torch.device) -> list[Tensor]:
     """Whole numbers and truth values become floats; precision is otherwise kept."""
-    tensors = [a if isinstance(a, Tensor) else torch.from_numpy(np.array(a)) for a in arrays]
+    tensors = [
+        a if isinstance(a, Tensor) else torch.from_numpy(np.array(a, order="C")) for a in arrays
+    ]
     return [t.to(device, torch.promote_types(t.dtype, torch.float32)) for t in tensors]

@@ -5,6 +5,7 @@ from typing import Any
 
 from selfcompose.backbones.adaconv_mg import AdaConvMG
 from selfcompose.backbones.architecture import Architecture, Problem
+from selfcompose.backbones.darcy_mg import DarcyMG
 from selfcompose.backbones.fno import FNO, FNOSelf
 from selfcompose.backbones.mgno import MgNO, MgNOSelf
 from selfcompose.core.composition import SelfComposing
@@ -18,6 +19,7 @@ ARCHITECTURES: dict[str, type[Architecture]] = {
         FNOSelf,
         FNO,
         AdaConvMG,
+        DarcyMG,
     )
 }
 DEFAULT_MODEL = MgNOSelf.name

@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -30,7 +31,7 @@ class Settings(Reading):
 
     loss: Literal["mse", "l2", "h1"] = "h1"
     optimizer: Literal["soap", "adamw"] = "soap"
-    learning_rate: float = Field(8e-3, gt=0)
+    learning_rate: float = Field(4e-3, gt=0)
     weight_decay: float = Field(1e-2, ge=0)
     batch_size: int | None = Field(None, gt=0)
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
@@ -44,6 +45,11 @@ class Settings(Reading):
         with validating("training settings"):
             return cls(**given)
 
+    def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
+        """Replace the general defaults, but nothing that the user set."""
+        unset = {key: value for key, value in defaults.items() if key not in self.model_fields_set}
+        return self.model_copy(update=unset)
+
     @property
     def has_budget(self) -> bool:
         return self.minutes is not None or self.epochs is not None
@@ -55,7 +61,9 @@ class Settings(Reading):
             return (depths,)
         if not isinstance(depths, str):
             return depths
-        spans = [re.fullmatch(r"\s*(\d{1,3})\s*(?:-\s*(\d{1,3})\s*)?", p) for p in depths.split(",")]
+        spans = [
+            re.fullmatch(r"\s*(\d{1,3})\s*(?:-\s*(\d{1,3})\s*)?", p) for p in depths.split(",")
+        ]
         if not all(spans):
             raise ValueError(f"cannot read '{depths}'; write it like 1-5, 3,4,5 or 4")
         return [d for s in spans if s for d in range(int(s[1]), int(s[2] or s[1]) + 1)]
@@ -71,9 +79,8 @@ class Settings(Reading):
         return self
 
 
-def with_config(path: Path | None, **options: Any) -> dict[str, Any]:
-    """The settings of a TOML file, under those options that are not None."""
-    given = {key: value for key, value in options.items() if value is not None}
+def with_config(path: Path | None, given: dict[str, Any]) -> dict[str, Any]:
+    """The settings of a TOML file, under those that were given."""
     if path is None:
         return given
     try:

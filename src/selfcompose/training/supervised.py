@@ -12,7 +12,7 @@ from selfcompose.core.composition import SelfComposing
 from selfcompose.core.errors import InputError
 from selfcompose.core.metrics import h1_norm, l2_norm
 from selfcompose.data.samples import Item, Samples
-from selfcompose.data.statistics import Moments, split_by_medium
+from selfcompose.data.statistics import Moments, fingerprint, split_by_medium
 from selfcompose.evaluation import widened
 from selfcompose.models.codec import Codec
 from selfcompose.models.operator import to_tensors
@@ -31,7 +31,7 @@ class Supervised:
         self.split = split_by_medium(
             samples, settings.validation_share, settings.max_validation, settings.seed
         )
-        self.fingerprint = self.split.fingerprint
+        self.fingerprint = fingerprint(*samples.arrays)
         fields = settings.batch_size or int(
             np.clip(_POINTS_PER_STEP // prod(samples.layout.grid), *_BATCH_RANGE)
         )
@@ -68,6 +68,7 @@ class Supervised:
             units.solution.set(torch.zeros_like(self.magnitude), self.magnitude)
         else:
             units.solution.set(self.solution.mean, self.solution.deviation)
+        network.calibrate(*self.read(next(self.samples.batches(self.split.training))))
 
     def losses(self, network: SelfComposing, step: int, depths: Sequence[int]) -> list[Tensor]:
         epoch, index = divmod(step, self.steps_per_epoch)

@@ -112,7 +112,9 @@ class Trainer:
 
     @torch.no_grad()
     def _update_average(self, weight: float) -> None:
-        torch._foreach_lerp_(list(self.average.parameters()), list(self.network.parameters()), weight)
+        torch._foreach_lerp_(
+            list(self.average.parameters()), list(self.network.parameters()), weight
+        )
         torch._foreach_copy_(list(self.average.buffers()), list(self.network.buffers()))
 
     @torch.no_grad()
@@ -163,7 +165,11 @@ class Trainer:
             record.finished = "the target error was met"
         elif record.stage == len(record.planned):
             record.finished = "the last depth was trained"
-        elif before and settings.min_gain is not None and errors[-1] > (1 - settings.min_gain) * before:
+        elif (
+            before
+            and settings.min_gain is not None
+            and errors[-1] > (1 - settings.min_gain) * before
+        ):
             record.finished = "depth stopped paying"
 
     def _status(self) -> str:

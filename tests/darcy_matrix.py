@@ -13,7 +13,9 @@ def stiffness_matrix(coefficient: NDArray[Any], harmonic: bool = False) -> Any:
     inner = [size - 2 for size in coefficient.shape]
     matrix = 0
     for axis, size in enumerate(coefficient.shape):
-        lines = coefficient[tuple(slice(None) if a == axis else slice(1, -1) for a in range(len(inner)))]
+        lines = coefficient[
+            tuple(slice(None) if a == axis else slice(1, -1) for a in range(len(inner)))
+        ]
         left, right = np.delete(lines, -1, axis), np.delete(lines, 0, axis)
         conductance = 2 * left * right / (left + right) if harmonic else (left + right) / 2
         slope = (sparse.eye(size - 1, size - 2) - sparse.eye(size - 1, size - 2, -1)) * (size - 1)

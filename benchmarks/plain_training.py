@@ -1,0 +1,55 @@
+"""An ordinary training loop for the contenders, its one-cycle schedule fitted into a time."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from selfcompose.core.metrics import l2_norm
+from selfcompose.data.keys import choose_keys
+from selfcompose.data.layout import Reading
+from selfcompose.data.reading import open_data
+
+Pairs = tuple[Tensor, Tensor]
+_SCHEDULE_POINTS = 2000
+
+
+def read_pairs(path: Path) -> Pairs:
+    (given,), target = choose_keys(open_data(path), Reading())
+    return torch.tensor(given.read()).float()[:, None], torch.tensor(target.read()).float()[:, None]
+
+
+def train_plainly(
+    model: nn.Module,
+    optimizer: torch.optim.Optimizer,
+    training: Pairs,
+    test: Pairs,
+    *,
+    seconds: float,
+    batch: int,
+    norm: Callable[[Tensor], Tensor],
+) -> tuple[float, int]:
+    """The relative L2 error on `test` at the end, and the steps taken."""
+    x, y = training
+    x_mean, x_std, y_mean, y_std = x.mean(), x.std(), y.mean(), y.std()
+
+    def predict(inputs: Tensor) -> Tensor:
+        return model((inputs - x_mean) / x_std) * y_std + y_mean
+
+    peak = optimizer.param_groups[0]["lr"]
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, peak, _SCHEDULE_POINTS)
+    start, steps, batches = time.perf_counter(), 0, []
+    while (done := (time.perf_counter() - start) / seconds) < 1:
+        batches = batches or list(torch.randperm(len(x)).split(batch))
+        rows = batches.pop()
+        optimizer.zero_grad()
+        (norm(predict(x[rows]) - y[rows]) / norm(y[rows])).mean().backward()
+        optimizer.step()
+        steps += 1
+        while schedule.last_epoch < done * (_SCHEDULE_POINTS - 1):
+            schedule.step()
+    with torch.no_grad():
+        prediction = torch.cat([predict(part) for part in test[0].split(8)])
+    return (l2_norm(prediction - test[1]) / l2_norm(test[1])).mean().item(), steps

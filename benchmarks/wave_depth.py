@@ -1,0 +1,58 @@
+"""Error against depth and time for eight sources: trained sweeps, untrained ones, factorisation."""
+
+from itertools import islice
+from time import perf_counter
+
+import numpy as np
+import torch
+from common import WORK, report
+from wave_cases import RING, cases, errors, parse, reference
+
+from selfcompose.checkpoint import load_wave_model
+from selfcompose.core.runtime import keep_freed_memory
+from selfcompose.physics.waves.scattering import Scatterer
+from selfcompose.plots.canvas import picture
+
+DEPTHS, TOLERANCE = 12, 1e-3
+BLOCKS = {
+    "trained sweeps": (None, False),
+    "untrained sweeps": ("untrained", False),
+    "factorisation": (None, True),
+}
+
+if __name__ == "__main__":
+    keep_freed_memory()
+    torch.set_grad_enabled(False)
+    curves = {name: [] for name in BLOCKS}
+    for label, acoustics in cases(parse(__doc__, [300, 400, 500])):
+        points = acoustics.indices(RING[5::32])
+        truth = reference(acoustics).solve(points).field()
+        scatterer = Scatterer(acoustics.wavenumber, acoustics.potential(torch.complex64))
+        incident, row = scatterer.incident(points), {}
+        scatterer.apply(incident)
+        for name, (model, factorise) in BLOCKS.items():
+            network = load_wave_model(model, 2, "cpu").network
+            start = perf_counter()
+            medium, seconds, contrasts = network.bind(scatterer, factorise), [], []
+            for state in islice(medium.states(incident), DEPTHS):
+                contrasts.append(medium.read(state))
+                seconds.append(perf_counter() - start)
+            found = np.array(
+                [errors(scatterer.field(points, w), truth).mean().item() for w in contrasts]
+            )
+            curves[name].append((seconds, found))
+            depth = int(np.argmax(found <= TOLERANCE))
+            row[name] = {"depth": depth + 1, "seconds": seconds[depth], "at depth 6": found[5]}
+        report(**label, **row)
+    with picture(WORK / "wave_depth.png", columns=2, size=(5, 3.6)) as (by_depth, by_time):
+        reached = {}
+        for name, runs in curves.items():
+            seconds, found = np.mean(runs, axis=0)
+            reached[name] = sum(t[np.argmax(e <= TOLERANCE)] for t, e in runs)
+            report(block=name, mean_error=found.tolist(), seconds=seconds.tolist())
+            by_depth.semilogy(range(1, DEPTHS + 1), found, "o-", label=name)
+            by_time.semilogy(seconds, found, "o-")
+        by_depth.set(xlabel="depth", ylabel="relative error of the field")
+        by_time.set(xlabel="seconds for eight sources, with set-up")
+        by_depth.legend()
+    report(trained_over_untrained_time=reached["trained sweeps"] / reached["untrained sweeps"])

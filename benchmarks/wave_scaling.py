@@ -1,0 +1,50 @@
+"""Peak memory for 256 sources, and the time of one composition as the map grows."""
+
+from itertools import islice
+from math import log
+
+import numpy as np
+import torch
+from common import TEST_SEED, WORK, isolated, peak_megabytes, report, timed
+from wave_cases import SPACING
+
+import selfcompose
+from selfcompose.core.runtime import keep_freed_memory
+from selfcompose.data.phantoms import breast_phantom
+from selfcompose.physics.waves.acoustics import Acoustics
+from selfcompose.physics.waves.scattering import Scatterer
+
+
+def phantom(side: int) -> np.ndarray:
+    return breast_phantom(np.random.default_rng(TEST_SEED), "scattered", side)
+
+
+def memory() -> dict[str, float]:
+    path = WORK / "fields.h5"
+    settings = {"spacing": SPACING, "frequency": 5e5, "fields": True, "overwrite": True}
+    seconds = timed(lambda: selfcompose.simulate(phantom(480), path, **settings))[0]
+    path.unlink()
+    return {"seconds_with_fields": seconds, "megabytes": peak_megabytes()}
+
+
+@torch.no_grad()
+def composition(side: int, factorise: bool) -> dict[str, float]:
+    keep_freed_memory()
+    acoustics = Acoustics(torch.tensor(phantom(side)), SPACING, 5e5)
+    scatterer = Scatterer(acoustics.wavenumber, acoustics.potential(torch.complex64))
+    set_up, medium = timed(lambda: selfcompose.load("usct").network.bind(scatterer, factorise))
+    states = islice(medium.states(scatterer.incident(np.zeros((4, 2)))), 1, None)
+    next(states)
+    seconds, points = timed(lambda: next(states), 2)[0] / 4, scatterer.potential.numel()
+    return {
+        "set_up": set_up,
+        "seconds_a_source": seconds,
+        "ns_over_n_log_n": 1e9 * seconds / (points * log(points)),
+    }
+
+
+if __name__ == "__main__":
+    report(**isolated(memory))
+    for factorise in (False, True):
+        for side in (480, 1520):
+            report(side=side, factorise=factorise, **isolated(composition, side, factorise))

@@ -1,0 +1,28 @@
+"""Refuse a field that breaks a physical rule, and say where."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from selfcompose.core.errors import InputError
+
+Rule = Literal["finite", "positive and finite", "finite and not negative"]
+
+
+def require_everywhere(name: object, values: Tensor, rule: Rule) -> None:
+    if values.is_complex():
+        raise InputError(f"{name} is complex, but must be real")
+
+    def holds(x: Tensor) -> Tensor:
+        if rule == "finite":
+            return x.isfinite()
+        return x.isfinite() & (x > 0 if rule == "positive and finite" else x >= 0)
+
+    if not holds(torch.stack(values.aminmax())).all():
+        position = tuple(
+            int(i) for i in torch.unravel_index(holds(values).byte().argmin(), values.shape)
+        )
+        raise InputError(
+            f"{name} must be {rule}, but is {values[position].item():.6g} at {position}"
+        )

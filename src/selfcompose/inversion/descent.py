@@ -1,0 +1,75 @@
+"""Incremental Gauss-Newton over the frequencies.
+
+Each frequency keeps a quadratic model of its misfit, from when it was last solved. A step solves
+one frequency, renews its model, and minimises the sum of all models and the total variation. So
+every solve moves the image, and yet the noise is averaged over all frequencies.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import inf
+
+import torch
+from pydantic import BaseModel
+from torch import Tensor
+
+from selfcompose.inversion import total_variation
+from selfcompose.inversion.misfit import Misfit
+
+_CAUTION = 1.2
+"""Times the estimated curvature. It grows whenever a frequency's misfit does."""
+_DAMPING = 0.02
+_LEAST_MISFIT = 0.01
+"""The solver's own error, below which the data are not trusted further."""
+_VARIATION_WEIGHT = 12.0
+
+
+class Visit(BaseModel):
+    """What a frequency's last solve found."""
+
+    weight: float
+    misfit: float
+    unexplained: float
+    caution: float
+
+
+@dataclass
+class Descent:
+    misfits: Sequence[Misfit]
+    limits: Tensor
+    """The least and the greatest contrast at each point."""
+    variation: float
+    tensors: dict[str, Tensor]
+    """The image, the dual of its slopes, and each frequency's pull on it."""
+    visits: dict[int, Visit]
+
+    def step(self, number: int) -> None:
+        image, last = self.tensors["image"], self.visits.get(number)
+        found = self.misfits[number](image)
+        caution = last.caution if last else _CAUTION
+        if found.misfit > 1.05 * (last.misfit if last else inf):
+            caution *= 1.5
+        weight = 1 / (found.noise * max(1, (_LEAST_MISFIT / max(found.misfit, 1e-9)) ** 2))
+        self.visits[number] = Visit(
+            weight=weight, misfit=found.misfit, unexplained=found.unexplained, caution=caution
+        )
+        spectrum = torch.fft.rfft2(image)
+        pull = self._curvature(number) * spectrum - weight * torch.fft.rfft2(found.gradient)
+        self.tensors[f"pull{number}"] = pull
+        curvature = torch.stack([self._curvature(n) for n in sorted(self.visits)]).sum(dim=0)
+        pull = torch.stack([self.tensors[f"pull{n}"] for n in sorted(self.visits)]).sum(dim=0)
+        # What no frequency sees stays as it is, unless the total variation moves it.
+        own = self._curvature(number)
+        damping = _DAMPING * own[own > 0.1 * own.mean()].median()
+        image, self.tensors["dual"] = total_variation.minimise(
+            curvature + damping,
+            pull + damping * spectrum,
+            _VARIATION_WEIGHT * self.variation,
+            image,
+            self.tensors.get("dual", image.new_zeros(2, *image.shape)),
+        )
+        self.tensors["image"] = image.clamp(*self.limits)
+
+    def _curvature(self, number: int) -> Tensor:
+        visit = self.visits[number]
+        return visit.weight * visit.caution * self.misfits[number].curvature

@@ -1,0 +1,151 @@
+"""Conservative stencils: a conductance on each edge between neighbouring nodes."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from selfcompose.core.threads import in_parallel
+from selfcompose.physics.darcy.multigrid import (
+    Hierarchy,
+    Shape,
+    free_nodes,
+    kernel,
+    stored_shape,
+    strides_of,
+)
+
+_SINGLE_PRECISION_CONTRAST = 1e5
+_BLOCK = 1024
+
+
+def edge_families(dims: int, diagonals: bool) -> list[Shape]:
+    """The step from a node to the other end of each of its edges, those along the axes first."""
+    axes = np.eye(dims, dtype=int)
+    slanted = [a + sign * b for a, b in combinations(axes, 2) for sign in (1, -1)]
+    return [tuple(step.tolist()) for step in (*axes, *slanted * diagonals)]
+
+
+def neighbour(fields: Tensor, step: Sequence[int]) -> Tensor:
+    """The value one step on. Only edges between fixed nodes wrap around."""
+    axes = [axis - len(step) for axis, offset in enumerate(step) if offset]
+    return fields.roll([-step[axis] for axis in axes], axes)
+
+
+def plain_conductances(coefficient: Tensor, harmonic: bool) -> Tensor:
+    """From (sample, 1, *nodes) on the unit square or cube to (sample, axis, *nodes)."""
+    families = []
+    for step, count in zip(
+        edge_families(coefficient.ndim - 2, False), coefficient.shape[2:], strict=True
+    ):
+        other = neighbour(coefficient, step)
+        total = 4 / (1 / coefficient + 1 / other) if harmonic else coefficient + other
+        families.append(total * ((count - 1) ** 2 / 2))
+    return torch.cat(families, dim=1)
+
+
+class Stencil:
+    """Operators and their cycles, on the CPU. Nodes on the rim are fixed at zero.
+
+    Vectors are rows in the multigrid's flat layout, those of one operator next to each other.
+    """
+
+    def __init__(self, conductances: Tensor) -> None:
+        self.conductances, self.nodes = conductances, tuple(conductances.shape[2:])
+        dims = len(self.nodes)
+        self.families = edge_families(dims, conductances.shape[1] > dims)
+        self.offsets = np.array(self.families) @ strides_of(self.nodes)
+        self.free = free_nodes(self.nodes)
+        self.flat = self.flatten(conductances).numpy()
+        self.cycles = in_parallel(self._cycle, list(self.flat))
+
+    def flatten(self, fields: Tensor) -> Tensor:
+        extra = np.subtract(stored_shape(self.nodes), self.nodes)
+        padding = [side for count in extra[::-1].tolist() for side in (0, count)]
+        return functional.pad(fields.detach().to("cpu", torch.float64), padding).flatten(2)
+
+    def unflatten(self, rows: Tensor) -> Tensor:
+        return rows.view(-1, 1, *stored_shape(self.nodes))[:, :, *map(slice, self.nodes)]
+
+    def apply(self, rows: Tensor) -> Tensor:
+        result, share = torch.empty_like(rows), len(rows) // len(self.flat)
+        vectors, images = rows.numpy(), result.numpy()
+        in_parallel(
+            lambda i: _outflow(
+                self.flat[i // share], self.offsets, self.free, vectors[i], images[i]
+            ),
+            range(len(rows)),
+        )
+        return result
+
+    def precondition(self, rows: Tensor, sizes: Tensor) -> Tensor:
+        """One cycle, up to a factor. Dividing by `sizes` keeps single precision in range."""
+        result, share = torch.empty_like(rows), len(rows) // len(self.flat)
+        vectors, images, factors = (
+            rows.numpy(),
+            result.numpy(),
+            (1 / sizes).nan_to_num(posinf=0).tolist(),
+        )
+
+        def cycle(i: int) -> None:
+            hierarchy = self.cycles[i // share]
+            load = np.empty_like(hierarchy.levels[0].inverse)
+            images[i] = hierarchy.cycle(
+                np.multiply(vectors[i], factors[i], out=load, casting="same_kind")
+            )
+
+        in_parallel(cycle, range(len(rows)))
+        return result
+
+    def precondition_robustly(self, rows: Tensor) -> Tensor:
+        result, share = torch.zeros_like(rows), len(rows) // len(self.flat)
+        for i, (row, image) in enumerate(zip(rows.numpy(), result.numpy(), strict=True)):
+            image[self.free] = self._aggregations[i // share].cycle(row[self.free])
+        return result
+
+    @cached_property
+    def _aggregations(self) -> list[Any]:
+        # Imported here because SciPy's sparse solvers are slow to load.
+        from selfcompose.physics.darcy.aggregation import Aggregation
+
+        return [Aggregation.of_grid(flat, self.offsets, self.free) for flat in self.flat]
+
+    def _cycle(self, flat: Any) -> Hierarchy:
+        """A diagonal edge counts as the two paths along the axes that join its ends."""
+        dims, strides = len(self.nodes), strides_of(self.nodes)
+        lumped = flat[:dims] if len(flat) == dims else flat[:dims].copy()
+        for step, values in zip(self.families[dims:], flat[dims:], strict=True):
+            first, second = np.flatnonzero(step)
+            back = min(step[second], 0) * strides[second]
+            for axis, shifts in (
+                (first, (0, step[second] * strides[second])),
+                (second, (back, back + strides[first])),
+            ):
+                lumped[axis] += sum(np.roll(values, shift) for shift in shifts) / 2
+        high = lumped.max()
+        mild = lumped.min(where=self.free, initial=high) * _SINGLE_PRECISION_CONTRAST > high
+        scaled = np.empty(lumped.shape, np.float32 if mild else np.float64)
+        return Hierarchy(np.divide(lumped, high, out=scaled, casting="same_kind"), self.nodes)
+
+
+@kernel
+def _outflow(c: Any, offsets: Any, free: Any, u: Any, out: Any) -> None:
+    """In blocks that stay in cache, with loops simple enough to be vectorised."""
+    reach = offsets.max()
+    out[:reach] = out[-reach:] = 0
+    for start in range(reach, len(u) - reach, _BLOCK):
+        stop = min(start + _BLOCK, len(u) - reach)
+        here, total, mask = u[start:stop], out[start:stop], free[start:stop]
+        total[:] = 0
+        for family, s in enumerate(offsets):
+            ahead, behind = u[start + s : stop + s], u[start - s : stop - s]
+            onward, backward = c[family, start:stop], c[family, start - s : stop - s]
+            for i in range(len(here)):
+                total[i] += mask[i] * (
+                    onward[i] * (here[i] - ahead[i]) + backward[i] * (here[i] - behind[i])
+                )

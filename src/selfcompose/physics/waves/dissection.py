@@ -1,0 +1,170 @@
+"""Nested dissection of a plane grid, as batched dense algebra.
+
+Boxes of cells are merged in pairs, and the nodes inside each are eliminated. All boxes of a level
+have one shape, so a level is a few batched products, and many loads share each pass over memory.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from selfcompose.physics.waves.green import Box
+
+_LEAF_SIDES = (3, 4, 5, 7)
+_THREADED_LU = 40
+
+
+def dissectable(cells: int) -> int:
+    """The first count from `cells` on that halves down to one leaf or to three."""
+    sides = (*_LEAF_SIDES, *(3 * side for side in _LEAF_SIDES))
+    return min(side << max(1, (-(-cells // side) - 1).bit_length()) for side in sides)
+
+
+class _Level(NamedTuple):
+    """A box's front lists the nodes that it eliminates, then those on its rim."""
+
+    inner: int
+    rows: slice
+    """Of the inner nodes of all boxes, in the order of elimination."""
+    rim: Tensor
+    """The rows of each box's rim; one past the last for the grid's rim."""
+    places: Tensor
+    """Where the nodes of each part (a cell or a smaller box) lie in the front, by (part, node)."""
+    first: Tensor
+    second: Tensor
+    """Where the front's nodes lie among the parts' nodes; the leading ones lie in two parts."""
+
+
+class _Plan(NamedTuple):
+    levels: list[_Level]
+    cells: Tensor
+    """The numbers of each leaf's cells."""
+    loaded: Tensor
+    wanted: Tensor
+    """The rows of the nodes in these blocks."""
+
+
+class _Factor(NamedTuple):
+    """A level's share of L and U, with the triangular blocks inverted.
+
+    Some boxes are near resonance. With one inverse in place of these two, single precision
+    would lose twice as many digits there.
+    """
+
+    lower: Tensor
+    outwards: Tensor
+    inwards: Tensor
+    upper: Tensor
+
+
+class Dissection:
+    """Factorises the sum of cell matrices, with zero on the grid's rim."""
+
+    def __init__(self, matrices: Tensor, loaded: Box, wanted: Box) -> None:
+        """`matrices` is shaped (*cells, corner, corner), with `dissectable` sides."""
+        self.plan = _plan(tuple(matrices.shape[:2]), loaded, wanted, matrices.device)
+        self.shape = tuple(map(len, wanted))
+        self.factors = []
+        parts = matrices.flatten(0, 1).index_select(0, self.plan.cells)
+        for level in self.plan.levels:
+            inner, size = level.inner, len(level.first)
+            entries = (level.places[:, :, None] * size + level.places[:, None, :]).view(1, -1)
+            parts = parts.reshape(-1, entries.shape[1])
+            front = parts.new_zeros(len(parts), size**2)
+            front = front.scatter_add_(1, entries.expand_as(parts), parts).view(-1, size, size)
+            order, lower, upper = _lu(front[:, :inner, :inner])
+            lower = torch.linalg.solve_triangular(lower, order.mT, upper=False, unitriangular=True)
+            identity = torch.eye(inner, dtype=front.dtype, device=front.device)
+            upper = torch.linalg.solve_triangular(upper, identity, upper=True)
+            factor = _Factor(
+                lower, front[:, inner:, :inner] @ upper, lower @ front[:, :inner, inner:], upper
+            )
+            self.factors.append(factor)
+            parts = front[:, inner:, inner:].baddbmm(factor.outwards, factor.inwards, alpha=-1)
+
+    def solve(self, loads: Tensor) -> Tensor:
+        """From (load, *loaded) to (*wanted, load)."""
+        count, stages = len(loads), list(zip(self.plan.levels, self.factors, strict=True))
+        values = loads.new_zeros(self.plan.levels[-1].rows.stop + 1, count)
+        values[self.plan.loaded] = loads.flatten(1).T
+        halfway, passed = [], None
+        for level, factor in stages:
+            inner, inside = level.inner, values[level.rows].view(len(factor.lower), -1, count)
+            if passed is None:
+                halfway.append(factor.lower @ inside)
+                passed = factor.outwards @ halfway[-1]
+                continue
+            parts = passed.view(len(inside), -1, count)
+            shared = parts.index_select(1, level.second)
+            inside = inside - shared[:, :inner] - parts.index_select(1, level.first[:inner])
+            halfway.append(factor.lower @ inside)
+            passed = parts.index_select(1, level.first[inner:]).baddbmm_(
+                factor.outwards, halfway[-1]
+            )
+            passed[:, : len(level.second) - inner] += shared[:, inner:]
+        for level, factor in reversed(stages):
+            rim = values.index_select(0, level.rim).view(len(factor.upper), -1, count)
+            inside = factor.upper @ halfway.pop().baddbmm_(factor.inwards, rim, alpha=-1)
+            values[level.rows] = inside.flatten(0, 1)
+        return values.index_select(0, self.plan.wanted).view(*self.shape, count)
+
+
+def _lu(blocks: Tensor) -> Sequence[Tensor]:
+    if blocks.shape[1] < _THREADED_LU or blocks.is_cuda:
+        return torch.linalg.lu(blocks)
+    # After torch.set_num_threads, MKL returns wrong pivots for a batch of larger matrices.
+    return [torch.stack(parts) for parts in zip(*map(torch.linalg.lu, blocks), strict=True)]
+
+
+@lru_cache(maxsize=8)
+def _plan(cells: tuple[int, ...], loaded: Box, wanted: Box, device: torch.device) -> _Plan:
+    """A node is its row-major number in the grid, so that shifting it is a sum."""
+    box, strides = list(cells), (cells[1] + 1, 1)
+    splits, origins = [], [np.zeros(1, int)]
+    while splittable := [axis for axis in (0, 1) if box[axis] not in _LEAF_SIDES]:
+        axis, whole = max(splittable, key=box.__getitem__), tuple(box)
+        count = 2 + box[axis] % 2
+        box[axis] //= count
+        splits.append((whole, np.arange(count) * box[axis] * strides[axis]))
+        origins.append(np.add.outer(origins[-1], splits[-1][1]).ravel())
+    leaf = _lattice(tuple(map(range, box)), strides[0])
+    part, fronts = _lattice((range(2), range(2)), strides[0]), []
+    for shape, shifts in [(tuple(box), leaf), *reversed(splits)]:
+        fronts.append(_front(np.add.outer(shifts, part), shape, strides[0]))
+        part = fronts[-1][1]
+    origins.reverse()
+    eliminated = [
+        np.add.outer(o, front[0]).ravel() for o, front in zip(origins, fronts, strict=True)
+    ]
+    ends = np.cumsum([len(nodes) for nodes in eliminated]).tolist()
+    rows = np.full((cells[0] + 1) * strides[0], ends[-1])
+    rows[np.concatenate(eliminated)] = np.arange(ends[-1])
+    tensor = partial(torch.tensor, device=device)
+    levels = [
+        _Level(len(inner), slice(*span), *map(tensor, (rows[np.add.outer(o, rim).ravel()], *maps)))
+        for o, span, (inner, rim, *maps) in zip(origins, pairwise([0, *ends]), fronts, strict=True)
+    ]
+    corners = np.add.outer(origins[0], leaf).ravel()
+    blocks = (tensor(rows[_lattice(block, strides[0])]) for block in (loaded, wanted))
+    return _Plan(levels, tensor(corners - corners // strides[0]), *blocks)
+
+
+def _front(parts: NDArray[Any], shape: tuple[int, ...], stride: int) -> tuple[NDArray[Any], ...]:
+    """The inner nodes and the rim of a box made of `parts`, then the three maps of `_Level`."""
+    nodes, first, places, counts = np.unique(parts.ravel(), True, True, True)
+    last = parts.size - 1 - np.unique(parts.ravel()[::-1], True)[1]
+    on_rim = np.isin(nodes // stride, (0, shape[0])) | np.isin(nodes % stride, (0, shape[1]))
+    order = np.lexsort((counts == 1, on_rim))
+    inner, rim = np.split(nodes[order], [np.count_nonzero(~on_rim)])
+    second = last[order][: np.count_nonzero(counts > 1)]
+    return inner, rim, np.argsort(order)[places].reshape(parts.shape), first[order], second
+
+
+def _lattice(box: Box, stride: int) -> NDArray[Any]:
+    return np.add.outer(np.array(box[0]) * stride, box[1]).ravel()

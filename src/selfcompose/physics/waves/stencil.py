@@ -1,0 +1,64 @@
+"""A compact finite-difference Helmholtz operator, fitted to have almost no dispersion."""
+
+from collections.abc import Sequence
+from itertools import pairwise, product
+from math import pi
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_FAR_WEIGHT = 3e-5
+"""Of wavenumbers that the medium lacks. They only keep the fit well posed."""
+
+
+class CompactStencil:
+    """`L / M` stands for -Δ - k², over the wavenumbers that occur in a medium.
+
+    Both are polynomials in the axes' second differences. Entry n of `operator` (L) and of `mass`
+    (M) weighs the products of n of them.
+    """
+
+    def __init__(self, wavenumber: float, potential: Tensor) -> None:
+        extremes = potential.detach().real.aminmax()
+        low = max(wavenumber**2 + min(extremes.min.item(), 0), 0) ** 0.5
+        high = (wavenumber**2 + max(extremes.max.item(), 0)) ** 0.5
+        moduli = np.r_[np.linspace(0.98 * low, 1.02 * high, 8), 0.3 * low, min(2 * high, pi)]
+        weights = np.r_[np.ones(8), _FAR_WEIGHT, _FAR_WEIGHT].repeat(64)
+        directions = np.random.default_rng(0).standard_normal((64, potential.ndim))
+        directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+        differences = 2 - 2 * np.cos(moduli[:, None, None] * directions).reshape(len(weights), -1)
+        terms = np.zeros((len(weights), potential.ndim + 1))
+        for chosen in product((False, True), repeat=potential.ndim):
+            terms[:, sum(chosen)] += differences[:, chosen].prod(axis=1)
+        exact = (moduli**2 - wavenumber**2).repeat(64)
+        matrix = np.c_[terms, -exact[:, None] * terms[:, 1:]]
+        fit = np.linalg.lstsq(weights[:, None] * matrix, weights * exact)[0].tolist()
+        self.operator, self.mass = fit[: terms.shape[1]], [1.0, *fit[terms.shape[1] :]]
+
+    @property
+    def self_term(self) -> float:
+        """The field of a sheet of sources on the sheet, less that of the waves it sends out."""
+        return float(self.mass[1] / self.operator[1])
+
+
+def cell_matrices(weights: Sequence[float], widths: Sequence[Tensor]) -> Tensor:
+    """Each cell's share of a polynomial in second differences, shaped (*cells, corner, corner).
+
+    `widths` are the cells' sizes along each axis; complex ones absorb. Summed over the cells,
+    the shares give the operator with reflecting walls.
+    """
+    slope = widths[0].new_tensor([[1, -1], [-1, 1]])
+    # After some axes, terms[n] multiplies the products in which n of the others are differenced.
+    terms = [widths[0].new_full((1, 1, 1), weight) for weight in weights]
+    for width in (width[:, None, None] for width in widths):
+        plain, differenced = width * slope.diag().diag() / 2, slope / width
+        terms = [torch.kron(a, plain) + torch.kron(b, differenced) for a, b in pairwise(terms)]
+    return terms[0].unflatten(0, [len(width) for width in widths])
+
+
+def corner_values(values: Tensor) -> Tensor:
+    """A field on the nodes, shaped (*cells, corner)."""
+    for axis in range(values.ndim):
+        values = values.unfold(axis, 2, 1)
+    return values.flatten(values.ndim // 2)

@@ -1,0 +1,136 @@
+import numpy as np
+import pytest
+import torch
+from conftest import TINY, relative_error, smooth_pairs
+from torch import nn
+
+import selfcompose
+from selfcompose import ConvergenceError, InputError
+from selfcompose.data.layout import Reading, infer_layout
+from selfcompose.data.reading import open_data
+from selfcompose.data.samples import Samples
+from selfcompose.data.statistics import split_by_medium
+
+X, Y = smooth_pairs()
+
+
+@pytest.mark.parametrize("every_depth", [True, False])
+def test_test_error_falls_with_depth_on_darcy_flow(every_depth, tmp_path):
+    for name, count, seed in (("train", 200, 0), ("test", 20, 1)):
+        selfcompose.generate(
+            "darcy-rough", tmp_path / f"{name}.h5", count, resolution=16, seed=seed
+        )
+    model = selfcompose.fit(
+        None, tmp_path / "train.h5", depths=range(1, 4), epochs=16, every_depth=every_depth, **TINY
+    ).model
+    errors = [
+        selfcompose.evaluate(model, tmp_path / "test.h5", depth=d).relative_l2 for d in (1, 2, 3)
+    ]
+    assert errors[0] > errors[1] > errors[2]
+    assert model.served == ([(1, 2, 3)] if every_depth else [(1,), (2,), (3,)])
+    coefficient = open_data(tmp_path / "test.h5").get("coeff").read()
+    for depth, iterate in enumerate(model.iterates(coefficient), start=1):
+        assert torch.equal(iterate, model(coefficient, depth=depth))
+
+
+def test_an_untrained_depth_is_refused():
+    model = selfcompose.fit(None, (X, Y), depths=3, epochs=1, **TINY).model
+    for depth in (2, 4):
+        with pytest.raises(InputError, match=f"depth {depth} was not trained"):
+            model(X, depth=depth)
+
+
+@pytest.mark.parametrize("loss", ["mse", "l2", "h1"])
+@pytest.mark.parametrize("optimizer", ["soap", "adamw"])
+def test_each_loss_and_optimizer_learns(loss, optimizer):
+    result = selfcompose.fit(
+        None, (X, Y), depths=1, epochs=30, loss=loss, optimizer=optimizer, **TINY
+    )
+    assert result.errors[1] < result.record.untrained_error / 3
+
+
+def test_epochs_are_the_whole_budget():
+    record = selfcompose.fit(None, (X, Y), depths="1-3", epochs=7, **TINY).record
+    assert record.checks[-1].epoch == 7
+    assert [stage.depth for stage in record.stages] == [1, 2, 3]
+
+
+def test_training_stops_at_the_target_error():
+    result = selfcompose.fit(None, (X, Y), target_error=0.2, **TINY)
+    assert result.record.finished == "the target error was met"
+    assert result.model.depths == [1]
+    assert result.errors[1] <= 0.2
+
+
+def test_with_no_budget_stages_converge_and_deepening_stops_when_it_does_not_pay():
+    noisy = Y + 0.1 * np.random.default_rng(0).standard_normal(Y.shape)
+    result = selfcompose.fit(None, (X, noisy), **TINY)
+    assert result.record.finished == "depth stopped paying"
+    floor = np.linalg.norm(noisy - Y) / np.linalg.norm(noisy)
+    assert result.errors[result.model.depth] < 1.1 * floor
+
+
+@pytest.mark.parametrize("name", ["mgno-self", "adaconv-mg"])
+def test_the_error_does_not_depend_on_units(name):
+    def error(x, y):
+        return selfcompose.fit(name, (x, y), depths=1, epochs=10, **TINY).errors[1]
+
+    plain = error(X, Y)
+    assert error(1500 + 0.3 * X.astype(float), Y * 1e-8) == pytest.approx(plain, rel=0.05)
+    assert error(1e-20 * X, Y * 1e20) == pytest.approx(plain, rel=0.05)
+
+
+def test_constant_channels_do_no_harm():
+    x, y = np.stack([X, np.full_like(X, 1500)], 1), np.stack([1e-8 * Y, 0 * Y], 1)
+    result = selfcompose.fit(None, (x, y), depths=1, epochs=30, **TINY)
+    assert result.errors[1] < 0.1
+
+
+def test_a_scalar_parameter_is_an_input():
+    gain = np.random.default_rng(1).uniform(1, 3, len(X))
+    result = selfcompose.fit(None, (X, gain, Y + gain[:, None, None]), depths=1, epochs=30, **TINY)
+    shift = result.model(X[0], 2.5) - result.model(X[0], 1.5)
+    assert shift.mean().item() == pytest.approx(1, abs=0.1)
+
+
+def test_no_medium_is_both_trained_and_validated_on():
+    arrays = list(open_data((np.tile(X[:8], (5, 1, 1)), X, Y)).arrays.values())
+    samples = Samples.of(arrays, infer_layout(arrays[:2], arrays[2], Reading()))
+    split = split_by_medium(samples, 0.2, 64, seed=0)
+    assert sorted(split.training + split.validation) == list(range(40))
+    assert split.validation
+    assert not {row % 8 for row in split.training} & {row % 8 for row in split.validation}
+
+
+def own_network():
+    block = nn.Sequential(nn.Conv2d(8, 8, 3, padding=1), nn.Dropout(0.01), nn.GELU())
+    return selfcompose.SelfComposing(nn.Conv2d(1, 8, 1), block, nn.Conv2d(8, 1, 1))
+
+
+def test_your_own_network_is_trained_in_place_in_physical_units(tmp_path):
+    torch.manual_seed(0)
+    mine, y = own_network(), 1e-6 * Y
+    result = selfcompose.fit(
+        mine, (X, y), tmp_path / "run", depths=range(1, 3), epochs=40, batch_size=8
+    )
+    with torch.no_grad():
+        assert relative_error(mine(torch.tensor(X)[:, None])[:, 0], y) < 0.2
+    again = selfcompose.load(tmp_path / "run", network=own_network())
+    assert torch.equal(again(X), result.model(X))
+    with pytest.raises(InputError, match="network of your own"):
+        selfcompose.load(tmp_path / "run")
+
+
+def test_divergence_is_an_error_and_spares_what_was_saved(tmp_path):
+    selfcompose.fit(None, (X, Y), tmp_path, depths=1, epochs=3, **TINY)
+    saved = (tmp_path / "model.safetensors").read_bytes()
+    with pytest.raises(ConvergenceError, match="diverged"):
+        selfcompose.fit(None, (X, Y), tmp_path, resume=True, depths=2, learning_rate=1e4)
+    assert (tmp_path / "model.safetensors").read_bytes() == saved
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+def test_a_checkpoint_from_a_gpu_opens_on_a_cpu(tmp_path):
+    on_gpu = selfcompose.fit(None, (X, Y), tmp_path, depths=1, epochs=3, device="cuda").model
+    on_cpu = selfcompose.load(tmp_path, device="cpu")
+    assert relative_error(on_cpu(X).detach(), on_gpu(X).detach().cpu()) < 1e-2
