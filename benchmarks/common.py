@@ -2,7 +2,6 @@
 
 import json
 import multiprocessing
-import resource
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -41,7 +40,9 @@ def timed(function: Callable[[], T], repeats: int = 1) -> tuple[float, T]:
 
 
 def peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    """On Linux. The peak that getrusage reports would include the parent process's."""
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
 
 def report(**row: Any) -> None:

@@ -1,7 +1,7 @@
 """The media and geometry of the wave benchmarks: 480 x 480 at 0.5 mm, in a ring of 256."""
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -21,18 +21,20 @@ REAL = ("breast_3201.mat", "anastasio2D-TrueModel.h5")
 
 
 def parse(
-    description: str, frequencies: list[int], densities: tuple = DENSITIES
+    description: str, frequencies: list[int], densities: tuple = DENSITIES, parents: Sequence = ()
 ) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=description)
+    parser = argparse.ArgumentParser(description=description, parents=parents)
     parser.add_argument("folder", type=Path, nargs="?", help=f"holds {' and '.join(REAL)}")
     parser.add_argument("--khz", type=int, nargs="+", default=frequencies)
     parser.add_argument("--densities", nargs="*", default=densities)
     return parser.parse_args()
 
 
-def phantoms(arguments: argparse.Namespace) -> Iterator[tuple[str, np.ndarray]]:
+def phantoms(
+    arguments: argparse.Namespace, seed: int = TEST_SEED
+) -> Iterator[tuple[str, np.ndarray]]:
     for density in arguments.densities:
-        rng = np.random.default_rng([TEST_SEED, DENSITIES.index(density)])
+        rng = np.random.default_rng([seed, DENSITIES.index(density)])
         yield density, breast_phantom(rng, density)
     for name in REAL if arguments.folder else ():
         speed = open_maps(arguments.folder / name, SPEED_KEYS, None, 2).read(0)

@@ -103,12 +103,8 @@ def born_series(scatterer: Scatterer, wavelengths: float = 10, absorption: float
     return iterates
 
 
-def sparse_lu(scatterer: Scatterer) -> Iterates:
-    """SuperLU on the dispersion-fitted stencil, in nested-dissection order, on all cores.
-
-    Its first iterate is the plain solve. Later ones correct that by the true residual.
-    """
-    k, potential = scatterer.wavenumber, scatterer.potential
+def superlu_green(k: float, potential: Tensor) -> Callable[[Tensor], Tensor]:
+    """SuperLU on the dispersion-fitted stencil, in nested-dissection order, on all cores."""
     layer = max(12, int(3 * pi / k))
     padded, stencil = np.pad(potential.numpy(), layer), CompactStencil(k, potential)
     x, y = (_second_difference(n, layer, k) for n in padded.shape)
@@ -125,12 +121,20 @@ def sparse_lu(scatterer: Scatterer) -> Iterates:
 
     def solve(rows: Tensor) -> Tensor:
         fields = factors.solve(spread @ rows.flatten(1).numpy().T).T.take(pick, axis=1)
-        return rows + potential * torch.from_numpy(fields).view_as(rows)
+        return torch.from_numpy(fields).view_as(rows)
+
+    return lambda rows: torch.cat(in_parallel(solve, rows.chunk(torch.get_num_threads())))
+
+
+def sparse_lu(scatterer: Scatterer) -> Iterates:
+    """The first iterate is the plain solve. Later ones correct that by the true residual."""
+    potential = scatterer.potential
+    approximate = superlu_green(scatterer.wavenumber, potential)
 
     def iterates(incident: Tensor) -> Iterator[Callable[[], Tensor]]:
         w, residual = 0, potential * incident
         while True:
-            w = w + torch.cat(in_parallel(solve, residual.chunk(torch.get_num_threads())))
+            w = w + residual.addcmul(potential, approximate(residual))
             yield lambda w=w: w
             residual = potential * incident - scatterer.apply(w)
 

@@ -157,7 +157,7 @@ def test_finetuning_lowers_the_error_with_no_labels(tmp_path):
         "--depths",
         1,
     )
-    assert figures["error_by_depth"]["1"] < 0.8 * figures["error_at_depth_1_before"]
+    assert figures["error_by_depth"]["1"] < 0.8 * figures["error_before"]["1"]
     truth = simulate(tmp_path, SPEED, *SCAN, "--method", "reference")["data"]
     before, after = (
         relative_error(

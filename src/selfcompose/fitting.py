@@ -30,6 +30,9 @@ from selfcompose.training.settings import Settings
 from selfcompose.training.supervised import Supervised
 from selfcompose.training.trainer import Trainer
 
+_STEADY_BATCH = 8
+"""From this many samples on, gradients are steady enough for twice the default rate."""
+
 
 @dataclass(frozen=True)
 class Fit:
@@ -91,6 +94,8 @@ def fit(
     samples = codec.samples([*inputs, target])
     held_out = None if test is None else codec.samples(recall_pairs(open_data(test), layout))
     task = Supervised(samples, codec, settings, where)
+    if task.batch >= _STEADY_BATCH:
+        settings = settings.with_defaults({"learning_rate": 2 * settings.learning_rate})
     task.calibrate(network.to(where))
 
     def assemble(trainer: Trainer) -> Operator:

@@ -107,6 +107,8 @@ def simulate(
             receivers = media(row, frequency).indices(positions)
     if picture is not None:
         require_new(Path(picture), overwrite)
+        if Path(picture).suffix.lower() not in (".png", ".pdf", ".svg"):
+            raise InputError(f"{picture}: a picture is a .png, .pdf or .svg file")
     make_solver = _solvers(scan, model, len(maps.grid))
     keep_freed_memory()
     result, rng = Simulation(), np.random.default_rng(scan.seed)

@@ -118,7 +118,8 @@ def finetune(
     options = given(locals())
     with progress_bar("training") as progress:
         record = selfcompose.finetune(**options, progress=progress)
-    figures = {"error_at_depth_1_before": record.untrained_error, "error_by_depth": record.errors}
+    before = {record.stages[0].depth: record.untrained_error}
+    figures = {"error_before": before, "error_by_depth": record.errors}
     report({"output": str(output), "steps": record.now.step} | figures, as_json)
 
 

@@ -54,8 +54,11 @@ def improve(
 
 def dot(left: Tensor, right: Tensor) -> Tensor:
     """Each row's inner product, shaped to multiply the rows."""
-    pairs = zip(left.flatten(1), right.flatten(1), strict=True)
-    return torch.stack([torch.vdot(a, b) for a, b in pairs]).view(-1, *[1] * (left.ndim - 1))
+    if len(left) == 1:
+        products = torch.vdot(left.flatten(), right.flatten())
+    else:
+        products = torch.stack(list(map(torch.vdot, left.flatten(1), right.flatten(1))))
+    return products.view(-1, *[1] * (left.ndim - 1))
 
 
 def norm(rows: Tensor) -> Tensor:

@@ -16,8 +16,14 @@ def in_parallel(function: Callable[[Item], Result], items: Sequence[Item]) -> li
     count = min(len(items), torch.get_num_threads())
     if count < 2:
         return [function(item) for item in items]
-    with ThreadPoolExecutor(count) as pool:
-        return list(pool.map(function, items))
+
+    def run(share: int) -> list[Result]:
+        rows = range(share * len(items) // count, (share + 1) * len(items) // count)
+        return [function(items[row]) for row in rows]
+
+    with ThreadPoolExecutor(count - 1) as pool:
+        others = pool.map(run, range(1, count))
+        return run(0) + [result for share in others for result in share]
 
 
 @contextmanager

@@ -18,10 +18,9 @@ from selfcompose.inversion.misfit import Misfit
 
 _CAUTION = 1.2
 """Times the estimated curvature. It grows whenever a frequency's misfit does."""
-_DAMPING = 0.02
-_LEAST_MISFIT = 0.01
+_LEAST_MISFIT = 0.02
 """The solver's own error, below which the data are not trusted further."""
-_VARIATION_WEIGHT = 12.0
+_VARIATION_WEIGHT = 22.0
 
 
 class Visit(BaseModel):
@@ -36,8 +35,9 @@ class Visit(BaseModel):
 @dataclass
 class Descent:
     misfits: Sequence[Misfit]
-    limits: Tensor
-    """The least and the greatest contrast at each point."""
+    window: Tensor
+    """The contrast is the image times this. A sharp edge would upset the estimate of curvature."""
+    limits: tuple[float, float]
     variation: float
     tensors: dict[str, Tensor]
     """The image, the dual of its slopes, and each frequency's pull on it."""
@@ -45,7 +45,7 @@ class Descent:
 
     def step(self, number: int) -> None:
         image, last = self.tensors["image"], self.visits.get(number)
-        found = self.misfits[number](image)
+        found = self.misfits[number](self.window * image)
         caution = last.caution if last else _CAUTION
         if found.misfit > 1.05 * (last.misfit if last else inf):
             caution *= 1.5
@@ -54,16 +54,15 @@ class Descent:
             weight=weight, misfit=found.misfit, unexplained=found.unexplained, caution=caution
         )
         spectrum = torch.fft.rfft2(image)
-        pull = self._curvature(number) * spectrum - weight * torch.fft.rfft2(found.gradient)
+        pull = self._curvature(number) * spectrum - weight * torch.fft.rfft2(
+            self.window * found.gradient
+        )
         self.tensors[f"pull{number}"] = pull
         curvature = torch.stack([self._curvature(n) for n in sorted(self.visits)]).sum(dim=0)
         pull = torch.stack([self.tensors[f"pull{n}"] for n in sorted(self.visits)]).sum(dim=0)
-        # What no frequency sees stays as it is, unless the total variation moves it.
-        own = self._curvature(number)
-        damping = _DAMPING * own[own > 0.1 * own.mean()].median()
         image, self.tensors["dual"] = total_variation.minimise(
-            curvature + damping,
-            pull + damping * spectrum,
+            curvature,
+            pull,
             _VARIATION_WEIGHT * self.variation,
             image,
             self.tensors.get("dual", image.new_zeros(2, *image.shape)),

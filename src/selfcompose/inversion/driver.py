@@ -120,8 +120,8 @@ def invert(
     if not (unexplained < _MOST_UNEXPLAINED and misfit < _MOST_MISFIT):
         raise ConvergenceError(
             f"the image does not fit the data: {misfit:.0%} of them remain, and {unexplained:.0%} "
-            "cannot be noise. Check that the image covers the tissue and that its speeds lie within "
-            "the bounds, or give --start" + (f". What was reached is in {path}" if path else "")
+            "cannot be noise. Check that the image covers the tissue and that its speeds lie "
+            "within the bounds, or give --start" + (f". The image is in {path}" if path else "")
         )
     return result
 
@@ -130,14 +130,15 @@ def _stages(recording: Recording, imaging: Imaging) -> Stages:
     bounds, width = (imaging.min_speed, imaging.max_speed), max(imaging.shape) * imaging.spacing
     if not bounds[0] < recording.background < bounds[1]:
         raise InputError(
-            f"the background, {recording.background:g} m/s, must lie between --min-speed and --max-speed"
+            f"the background, {recording.background:g} m/s, must lie between "
+            "--min-speed and --max-speed"
         )
     wavelength = recording.background / recording.frequencies[-1]
     stages = Stages(recording, imaging.shape, imaging.spacing, bounds, imaging.tv)
     if not 2 * imaging.spacing <= wavelength <= width / 4 or stages.inside.sum() < 16:
         raise InputError(
-            f"an image {width:.3g} m wide with a spacing of {imaging.spacing:.3g} m does not suit a "
-            f"wavelength of {wavelength:.3g} m inside these elements; check the units (0.5mm)"
+            f"an image {width:.3g} m wide with a spacing of {imaging.spacing:.3g} m does not "
+            f"suit a wavelength of {wavelength:.3g} m in this ring; check the units (0.5mm)"
         )
     if stages.inside.any(axis=0).sum() * imaging.spacing > _MAX_WAVELENGTHS * wavelength:
         raise InputError(f"the image is limited to {_MAX_WAVELENGTHS} wavelengths a side")

@@ -19,6 +19,7 @@ from selfcompose.physics.waves.sources import green, point_fields
 _POINTS_PER_WAVELENGTH = 4.6
 """In the background. Each frequency is solved on its own grid, with an error of about 0.3 %."""
 _BATCH = 32
+_FLOOR = 0.4
 _LOBES = 12
 _CHUNK = 8192
 
@@ -135,6 +136,10 @@ class Misfit:
             sharp, ndimage.maximum_filter(wide, 1 + 2 * blur.astype(int), mode="wrap")
         )
         bound = (bound + np.roll(bound[::-1, ::-1], 1, (0, 1))) / 2
+        # Repeated scattering sees a little of all spatial frequencies.
+        bound += _FLOOR * np.median(bound[bound > 0.1 * bound.mean()])
+        # Elements too sparse for the block's width cannot tell some patterns apart, which then add.
+        bound *= max(1, k * self.spacing * shape.mean() / len(elements))
         return torch.tensor(bound[:, : shape[1] // 2 + 1], dtype=torch.float32)
 
 

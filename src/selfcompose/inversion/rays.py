@@ -16,6 +16,10 @@ from selfcompose.inversion.recording import Recording
 _CELLS = 56
 _MOST_SOURCES = 64
 _SMOOTHING = 0.15
+_LONGEST_DELAY = 0.045
+"""Of the time to cross the ring: a breast of fat that fills two thirds of it."""
+_RESOLVED = 110
+"""Delays are blurred over this share of the ring."""
 
 
 def ray_image(recording: Recording, shape: tuple[int, ...], spacing: float) -> Values:
@@ -45,7 +49,7 @@ def ray_image(recording: Recording, shape: tuple[int, ...], spacing: float) -> V
     extra = ndimage.map_coordinates(
         slowness.reshape(_CELLS, _CELLS), np.meshgrid(*axes, indexing="ij")
     )
-    return np.asarray(1 / (1 / recording.background + extra))
+    return np.asarray(recording.background / (1 + extra * recording.background).clip(0.5, 2))
 
 
 def _delays(recording: Recording) -> Values:
@@ -56,11 +60,17 @@ def _delays(recording: Recording) -> Values:
     close = np.abs(gaps - beat) < 0.1 * beat
     phasors = (shifts[1:] * shifts[:-1].conj())[close].sum(axis=0) if close.any() else shifts[0]
     angles = np.arctan2(*(recording.elements - recording.elements.mean(axis=0)).T)
-    phases = np.zeros(phasors.shape)
-    for row, source in enumerate(recording.sources):
-        # Around the ring from the source, the path starts and ends in water.
-        order = np.argsort((angles - angles[source]) % (2 * pi))
-        order = order[recording.used[row, order]]
-        smooth = ndimage.gaussian_filter1d(phasors[row, order], len(angles) / 170)
-        phases[row, order] = np.unwrap(np.angle(smooth))
+    # Laid out by each source's place on the ring and the angle from it, neighbours are alike.
+    rows = np.argsort(angles[recording.sources])[:, None]
+    columns = np.argsort((angles - angles[recording.sources[rows]]) % (2 * pi), axis=1)
+    widths = np.array(phasors.shape) / _RESOLVED
+    smooth = ndimage.gaussian_filter((phasors * recording.used)[rows, columns], widths, mode="wrap")
+    turns, phases = np.angle(smooth), np.empty(phasors.shape)
+    longest = _LONGEST_DELAY * np.ptp(recording.elements, axis=0).max() / recording.background
+    if beat * longest > 0.5:
+        # Only if need be, since this can slip a cycle in the tissue's shadow.
+        turns = np.unwrap(turns)
+    phases[rows, columns] = ndimage.median_filter(
+        turns, (1 + 2 * int(4 * widths[0]), 1), mode="wrap"
+    )
     return phases / (2 * pi * beat)

@@ -16,6 +16,7 @@ from selfcompose.physics.waves.acoustics import WATER
 from selfcompose.physics.waves.sources import green
 
 MAX_ELEMENTS = 2048
+_MOST_WAVELENGTHS = 600
 _WATER_SHARE = 0.2
 """The shortest paths of each source are taken to miss the tissue."""
 _COHERENT = 0.5
@@ -53,7 +54,13 @@ def read_recording(file: Collection, mute: float, dead: Sequence[int]) -> Record
     if not used.any():
         raise InputError(
             f"{file.origin}: no two live elements are {mute:.3g} m apart (the farthest are "
-            f"{distances.max():.3g} m); 'elements' is in metres, and a small ring needs a lower --mute"
+            f"{distances.max():.3g} m); give 'elements' in metres, or a lower --mute"
+        )
+    span = distances.max() * frequencies[-1] / background
+    if span > _MOST_WAVELENGTHS:
+        raise InputError(
+            f"{file.origin}: the elements span {span:.0f} wavelengths, which is not plausible; "
+            "give 'elements' in metres, 'frequencies' in Hz and 'background' in m/s"
         )
     water = green(2 * pi * frequencies[:, None, None] / background * distances, 1.0, 2)
     short = used & (distances <= np.quantile(distances[used], _WATER_SHARE))
@@ -77,7 +84,11 @@ def _datasets(file: Collection) -> tuple[Values, Values, Values, Values]:
     elements = read_positions({"elements": file.get("elements").read()}, 2)
     frequencies, sources = listed.read().ravel().astype(float), numbered.read().ravel()
     expected = (len(frequencies), len(sources), len(elements))
-    if given.shape != expected or given.dtype.kind != "c" or len(elements) > MAX_ELEMENTS:
+    if (
+        given.shape not in (expected, (1, *expected))
+        or given.dtype.kind != "c"
+        or len(elements) > MAX_ELEMENTS
+    ):
         raise InputError(
             f"{given} is {given.dtype} of shape {given.shape}, but must be complex and shaped "
             f"(frequency, source, element) = {expected}, with at most {MAX_ELEMENTS} elements"
@@ -86,7 +97,7 @@ def _datasets(file: Collection) -> tuple[Values, Values, Values, Values]:
     _require(
         numbered, np.isin(sources, range(len(elements))), f"whole, from 0 to {len(elements) - 1}"
     )
-    data, order = given.read().astype(complex), np.argsort(frequencies)
+    data, order = given.read().reshape(expected).astype(complex), np.argsort(frequencies)
     _require(given, np.isfinite(data), "finite")
     _require(given, data.any(axis=(1, 2)), "other than zero at each frequency")
     data /= np.abs(data).max(axis=(1, 2), keepdims=True)
@@ -118,8 +129,8 @@ def _require_water_paths(origin: str, data: Values, water: Values, short: Values
         )
     if not direct > _COHERENT:
         raise InputError(
-            f"{origin}: the shortest paths do not look like waves in water (coherence {direct:.2f}); "
-            "check that 'elements' is in metres and in the order of the data, that 'frequencies' "
+            f"{origin}: the shortest paths are unlike waves in water (coherence {direct:.2f}); "
+            "check that 'elements' is in metres and in the data's order, that 'frequencies' "
             "is in Hz, and the attribute 'background'"
         )
 

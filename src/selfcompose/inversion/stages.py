@@ -1,4 +1,4 @@
-"""The course of an inversion: the lowest frequency inside the whole ring, then all on the tissue."""
+"""The course of an inversion: the lowest frequency in the whole ring, then all on the tissue."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,11 +17,15 @@ from selfcompose.inversion.recording import Recording
 
 _FIRST_STEPS = (4, 25)
 _FIRST_GAIN = 0.07
-_MOST_SWEEPS = 12
-_SETTLED = 0.02
+_MOST_SWEEPS = 20
+_SETTLED = 0.012
 """A sweep over the frequencies that changes the contrast by less than this share is the last."""
+_WORSE = 1.1
+"""A sweep that raises the misfit by this factor is undone, and is the last."""
 _TISSUE_SHARE = 0.12
-"""Of the greatest contrast, once that is blurred over half a wavelength."""
+"""Of the greatest contrast, once that is blurred over a third of a wavelength."""
+_MARGIN, _FADE = 1.3, 0.8
+"""In wavelengths of the lowest frequency."""
 
 
 class Position(BaseModel):
@@ -57,9 +61,9 @@ class Stages:
         self.inside = np.hypot(self.axes[0][:, None] - centre[0], self.axes[1] - centre[1]) < radius
 
     def begin(self, speed: Values) -> tuple[Position, dict[str, Tensor]]:
-        position = Position(block=_block(self.inside, 0))
-        contrast = self.inside * ((self.recording.background / speed.clip(*self.bounds)) ** 2 - 1)
-        return position, {"image": torch.tensor(contrast[position.slices], dtype=torch.float32)}
+        contrast = (self.recording.background / speed.clip(*self.bounds)) ** 2 - 1
+        block, tensors = self._confine(contrast, self.inside)
+        return Position(block=block), tensors
 
     def run(self, position: Position, tensors: dict[str, Tensor]) -> Iterator[float]:
         """Updates its arguments, and yields the share done whenever they can be saved."""
@@ -78,11 +82,7 @@ class Stages:
                 if not focused and self._has_levelled(position):
                     self._focus(position, tensors)
                 elif focused and number == count - 1:
-                    change = (
-                        torch.dist(tensors["image"], tensors["before"])
-                        <= _SETTLED * tensors["image"].norm()
-                    )
-                    position.finished = bool(change) or position.step >= _MOST_SWEEPS * count
+                    self._end_sweep(position, tensors)
                 yield (
                     1.0 if position.finished else min(0.99, len(position.history) / (8 + 5 * count))
                 )
@@ -93,16 +93,17 @@ class Stages:
 
     def _contrast(self, position: Position, tensors: dict[str, Tensor]) -> Values:
         contrast = np.zeros(self.shape)
-        contrast[position.slices] = tensors["image"].numpy()
+        contrast[position.slices] = (tensors["window"] * tensors["image"]).numpy()
         return contrast
 
     def _descent(self, position: Position, tensors: dict[str, Tensor]) -> Descent:
         axes = [axis[part] for axis, part in zip(self.axes, position.slices, strict=True)]
         numbers = range(len(self.recording.frequencies) if position.focused else 1)
         misfits = [Misfit(self.recording, number, axes, self.spacing) for number in numbers]
-        extremes = (self.recording.background / np.array(self.bounds[::-1])) ** 2 - 1
-        limits = torch.tensor(np.multiply.outer(extremes, self.inside[position.slices])).float()
-        return Descent(misfits, limits, self.variation, tensors, position.visits)
+        high, low = ((self.recording.background / bound) ** 2 - 1 for bound in self.bounds)
+        return Descent(
+            misfits, tensors["window"], (low, high), self.variation, tensors, position.visits
+        )
 
     def _has_levelled(self, position: Position) -> bool:
         if position.step < _FIRST_STEPS[0]:
@@ -112,21 +113,44 @@ class Stages:
             latest > (1 - _FIRST_GAIN) * earlier or latest < 0.1 or position.step >= _FIRST_STEPS[1]
         )
 
+    def _end_sweep(self, position: Position, tensors: dict[str, Tensor]) -> None:
+        count, window = len(self.recording.frequencies), tensors["window"]
+        misfits = [misfit for _, misfit in position.history]
+        if position.step > count and sum(misfits[-count:]) > _WORSE * sum(
+            misfits[-2 * count : -count]
+        ):
+            tensors["image"] = tensors["before"]
+        change = (window * (tensors["image"] - tensors["before"])).norm()
+        settled = bool(change <= _SETTLED * (window * tensors["image"]).norm())
+        position.finished = settled or position.step >= _MOST_SWEEPS * count
+
     def _focus(self, position: Position, tensors: dict[str, Tensor]) -> None:
-        """Shrink the block to the tissue. Solves cost by the area."""
+        """Keep to the tissue from here on: solves cost by the area, and water holds only noise."""
         contrast, cells = self._contrast(position, tensors), self.wavelength / self.spacing
-        blurred = np.abs(ndimage.gaussian_filter(contrast, cells / 2))
-        position.block = _block(blurred >= _TISSUE_SHARE * blurred.max(), ceil(cells))
+        blurred = np.abs(ndimage.gaussian_filter(contrast, cells / 3))
+        distance = ndimage.distance_transform_edt(blurred < _TISSUE_SHARE * blurred.max())
+        tissue = ndimage.binary_fill_holes(distance <= _MARGIN * cells) & self.inside
         position.focused, position.step, position.visits = True, 0, {}
+        position.block, confined = self._confine(contrast, tissue)
         tensors.clear()
-        tensors["image"] = torch.tensor(contrast[position.slices], dtype=torch.float32)
+        tensors.update(confined)
 
-
-def _block(mask: Values, margin: int) -> list[tuple[int, int]]:
-    """Around a mask, within the image, and of a size that transforms fast if there is room."""
-    spans = []
-    for part, size in zip(ndimage.find_objects(mask.astype(int))[0], mask.shape, strict=True):
-        length = min(size, -(-(part.stop - part.start + 2 * margin) // 16) * 16)
-        start = min(max(0, (part.start + part.stop - length) // 2), size - length)
-        spans.append((start, start + length))
-    return spans
+    def _confine(
+        self, contrast: Values, mask: Values
+    ) -> tuple[list[tuple[int, int]], dict[str, Tensor]]:
+        """A block around a mask, and on it the image and a window that fades to the mask's edge."""
+        spans = []
+        for part, size in zip(ndimage.find_objects(mask.astype(int))[0], mask.shape, strict=True):
+            # Multiples of 16 transform fast.
+            length = min(size, 16 * ceil((part.stop - part.start) / 16))
+            start = min(max(0, (part.start + part.stop - length) // 2), size - length)
+            spans.append((start, start + length))
+        depth = ndimage.distance_transform_edt(np.pad(mask, 1))[1:-1, 1:-1]
+        window = (
+            np.sin(np.pi / 2 * (depth * self.spacing / (_FADE * self.wavelength)).clip(0, 1)) ** 2
+        )
+        block = tuple(slice(*span) for span in spans)
+        arrays = {"image": contrast * mask, "window": window}
+        return spans, {
+            key: torch.tensor(a[block], dtype=torch.float32) for key, a in arrays.items()
+        }

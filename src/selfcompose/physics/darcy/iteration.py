@@ -15,6 +15,7 @@ MAX_DEPTH = 500
 _PATIENCE, _SLOW_RATIO, _MOST_PATIENCE = 12, 0.4, 30
 """After so many compositions that shrank the changes by less than this, the cycle is changed."""
 _SAFETY = 2.0
+_ROUNDING = 1e-16
 _STALLED_WINDOW = 5
 _RESIDUAL_SLACK = 300.0
 """An error that the cycle cannot see still shows in the residual, so that must be small too."""
@@ -79,7 +80,12 @@ class DarcySolver(SelfComposing):
             * krylov.remaining(state.changes, _STALLED_WINDOW if state.stalled else 3)
             / krylov.norm(state.iterate.solution)
         )
-        return errors.maximum(last / first / _RESIDUAL_SLACK).where(last != 0, 0).max().item()
+        return (
+            errors.maximum(last / first / _RESIDUAL_SLACK)
+            .masked_fill(last <= _ROUNDING * first, 0)
+            .max()
+            .item()
+        )
 
 
 def solve_plainly(

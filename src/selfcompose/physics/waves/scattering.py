@@ -15,8 +15,8 @@ from selfcompose.physics.waves.green import Box, GreenConvolution
 from selfcompose.physics.waves.sources import Points, green, point_fields
 
 _KEPT_BYTES = 2**31
-_BLOCK_BYTES = 2**23
-_BATCH_POINTS, _MOST_SOURCES = 2**22, 32
+_BLOCK_BYTES = 2**24
+_BATCH_POINTS, _MOST_SOURCES = 2**23, 32
 
 
 class Scatterer:

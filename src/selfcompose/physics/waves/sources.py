@@ -1,7 +1,7 @@
 """The field of point sources in the background."""
 
 from functools import lru_cache, reduce
-from math import pi, sqrt
+from math import ceil, pi, sqrt
 from typing import Any
 
 import numba
@@ -38,7 +38,7 @@ def point_fields(points: Points, box: Box, wavenumber: float, like: Tensor) -> T
     double = like.dtype == torch.complex128
     fields = np.empty((len(points), *map(len, box)), np.complex128 if double else np.complex64)
     squares = [(np.array(axis) - points[:, [i]]) ** 2 for i, axis in enumerate(box)]
-    reach = 2 ** int(sqrt(sum(square.max() for square in squares)) + 2).bit_length()
+    reach = 256 * ceil((sqrt(np.max(sum(square.max(axis=1) for square in squares))) + 1) / 256)
     table = None if double or reach > _TABLE_REACH else _table(wavenumber, len(box), reach)
 
     def fill(row: int) -> None:
