@@ -16,7 +16,7 @@ TUNINGS = ["channels last", "allocator", "bfloat16", "SOAP", "torch.compile"]
 
 def step(tunings: list[str], depth: int, recompute: bool = False) -> dict[str, float]:
     Pointwise.channels_last = "channels last" in tunings
-    if "allocator" in tunings:
+    if "allocator" in tunings and not recompute:
         keep_freed_memory()
     bfloat16 = "bfloat16" in tunings and has_fast_bfloat16(torch.device("cpu"))
     model = selfcompose.build("mgno-self", (256, 256), levels=6)
@@ -44,11 +44,13 @@ def step(tunings: list[str], depth: int, recompute: bool = False) -> dict[str, f
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--compile", action="store_true", help="also try torch.compile")
-    counts = range(len(TUNINGS) + parser.parse_args().compile)
+    parser.add_argument("--memory", action="store_true", help="only the memory against depth")
+    arguments = parser.parse_args()
+    counts = range(0 if arguments.memory else len(TUNINGS) + arguments.compile)
     rows = [isolated(step, TUNINGS[:count], 4) for count in counts]
     for added, row in zip(["plain float32", *TUNINGS], rows, strict=False):
         report(added=added, **row, speedup=rows[0]["seconds"] / row["seconds"])
-    for depth in (2, 5, 20):
+    for depth in (5, 20):
         for recompute in (False, True):
             report(
                 depth=depth, recompute=recompute, **isolated(step, TUNINGS[:4], depth, recompute)

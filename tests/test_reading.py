@@ -14,6 +14,7 @@ from selfcompose import InputError
 from selfcompose.data.arrays import Array, concatenate
 from selfcompose.data.keys import choose_keys
 from selfcompose.data.layout import Reading, infer_layout
+from selfcompose.data.maps import read_positions
 from selfcompose.data.reading import open_data
 from selfcompose.data.writing import open_writer
 
@@ -206,6 +207,9 @@ def test_text_reads_the_same_however_it_was_saved(text, encoding, tmp_path):
     ("text", "message"),
     [
         ("1,2\n3\n5,6\n", "line 2 has 1 values"),
+        ("x,y\nn/a,0.2\n3,4\n5,6\n", "line 2: 'n/a' is not a number"),
+        ("x,y\n,0.2\n3,4\n5,6\n", "line 2: '' is not a number"),
+        ("x,y\n#DIV/0!,0.2\n3,4\n5,6\n", "line 2: '#DIV/0!' is not a number"),
         ("1,2x\n3,4\n5,6\n", "line 1: '2x' is not a number"),
         ("1,500;1,520\n1,480;1,500\n", "decimals or thousands"),
     ],
@@ -214,3 +218,12 @@ def test_doubtful_text_is_refused_with_its_line(text, message, tmp_path):
     (tmp_path / "grid.csv").write_text(text)
     with pytest.raises(InputError, match=message):
         open_data(tmp_path / "grid.csv")
+
+
+def test_element_files_may_have_other_columns_but_not_doubtful_axes(tmp_path):
+    path = tmp_path / "elements.csv"
+    path.write_text("No,Name,X (m),Y (m)\n1,left,-0.1,0\n2,right,0.1,0.02\n")
+    assert read_positions(path, 2).tolist() == [[-0.1, 0], [0.1, 0.02]]
+    path.write_text("y,x\n-0.1,0\n0.1,0.02\n")
+    with pytest.raises(InputError, match="first axis"):
+        read_positions(path, 2)

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -54,12 +54,9 @@ def train(
     options = given(locals())
     from selfcompose.training.settings import with_config
 
-    call = {
-        key: options.pop(key)
-        for key in ("data", "output", "test", "resume", "device")
-        if key in options
-    }
-    settings = {"model": None} | with_config(options.pop("config", None), options)
+    own = ("data", "output", "test", "resume", "device")
+    call = {key: options.pop(key) for key in own if key in options}
+    settings: dict[str, Any] = {"model": None} | with_config(options.pop("config", None), options)
     with progress_bar("training") as progress:
         result = selfcompose.fit(**call, **settings, progress=progress)
     pictures = ", ".join(map(str, sorted(output.glob("*.png"))))

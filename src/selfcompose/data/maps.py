@@ -1,15 +1,19 @@
 """One map or a stack of maps, as `solve` and `simulate` take them, and element positions."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
+from pathlib import Path
 
 import numpy as np
 
 from selfcompose.core.errors import InputError
-from selfcompose.data.arrays import Array, Values
+from selfcompose.data.arrays import Array, Values, require_finite
+from selfcompose.data.formats import READERS
 from selfcompose.data.layout import may_end_with_samples
 from selfcompose.data.reading import Collection, Data, open_data
+from selfcompose.data.text import read_grid, read_table
 
 COEFFICIENT_KEYS = ("coeff", "coefficient", "nu", "a", "x", "input")
 SOURCE_KEYS = ("source", "f", "forcing", "rhs")
@@ -78,14 +82,28 @@ def open_maps(data: Data, names: tuple[str, ...], key: str | None, dims: int | N
 def read_positions(data: Data, dims: int) -> Values:
     array = _choose(open_data(data), ("elements", "positions"), None)
     values = np.atleast_2d(array.read())
+    if READERS.get(Path(array.origin).suffix.lower()) is read_grid:
+        values = values[:, _coordinate_columns(Path(array.origin))]
     if values.shape[1] != dims == len(values) and values.shape[1] > 3:
         values = values.T
-    if values.shape[1:] != (dims,) or values.dtype.kind == "c" or not np.isfinite(values).all():
+    if values.shape[1:] != (dims,) or values.dtype.kind == "c":
         raise InputError(
-            f"{array} has shape {array.shape}, but must have one row of {dims} finite "
-            "coordinates for each element, and no other column"
+            f"{array} has shape {array.shape}, but must have one row of {dims} real coordinates "
+            "for each element; name them x, y and z if there are other columns"
         )
+    require_finite(array, values)
     return values.astype(float)
+
+
+def _coordinate_columns(path: Path) -> list[int] | slice:
+    names = [re.match(r"[xyz](?![a-z])", cell.lower()) for cell in read_table(path)[0]]
+    found = {name[0]: column for column, name in enumerate(names) if name}
+    if list(found) != sorted(found):
+        raise InputError(
+            f"{path}: its columns are {', '.join(found)}, so it is unclear which runs along the "
+            "map's first axis; put that one first, and call it x"
+        )
+    return list(found.values()) if len(found) > 1 else slice(None)
 
 
 def _choose(data: Collection, names: tuple[str, ...], key: str | None) -> Array:

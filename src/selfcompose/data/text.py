@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,9 @@ from selfcompose.core.errors import InputError
 from selfcompose.data.arrays import Array
 
 MAX_TEXT_BYTES = 256 * 2**20
+
+_COMMENT = r"\s*(%|#(?![A-Z/0]+[!?]|N/A))"
+"""A spreadsheet's error, like #DIV/0!, starts no comment."""
 
 Row = tuple[int, list[str]]
 
@@ -30,11 +34,16 @@ def read_grid(path: Path) -> list[Array]:
 
 def read_table(path: Path) -> tuple[list[str], np.ndarray]:
     """The header's cells (empty without one) and the numbers below. Titles are passed over."""
-    rows = _split(path, read_text(path))
+    rows = _split(path, unicodedata.normalize("NFKC", read_text(path)))
     start = next((i for i, (_, cells) in enumerate(rows) if _starts_the_table(cells)), None)
     if start is None:
         raise InputError(f"{path}: holds no rows of numbers")
     width = len(rows[start][1])
+    header = rows[start - 1][1] if start and len(rows[start - 1][1]) == width else []
+    # A titled column with no number in it holds names or notes.
+    body = [cells for _, cells in rows[start:] if len(cells) == width]
+    titled = bool(header) and len(body) > 1
+    kept = [i for i in range(width) if not titled or any(_is_number(row[i]) for row in body)]
     numbers = []
     for line, cells in rows[start:]:
         if len(cells) != width:
@@ -42,20 +51,20 @@ def read_table(path: Path) -> tuple[list[str], np.ndarray]:
                 f"{path}: line {line} has {len(cells)} values, "
                 f"but line {rows[start][0]} has {width}"
             )
+        cells = [cells[i] for i in kept]
         try:
             numbers.append(np.array(cells, dtype=float))
         except ValueError:
             bad = next(cell for cell in cells if not _is_number(cell))
             raise InputError(f"{path}: line {line}: '{bad}' is not a number") from None
-    header = rows[start - 1][1] if start and len(rows[start - 1][1]) == width else []
-    return header, np.stack(numbers)
+    return header and [header[i] for i in kept], np.stack(numbers)
 
 
 def _split(path: Path, text: str) -> list[Row]:
     lines = [
         (number, line.replace("\N{MINUS SIGN}", "-").rstrip())
         for number, line in enumerate(text.splitlines(), start=1)
-        if re.search(r"\w", line) and not line.lstrip().startswith(("#", "%"))
+        if re.search(r"\w", line) and not re.match(_COMMENT, line)
     ]
     # The longest line past any title shows the delimiter; a short one may have none.
     sample = max((line.strip() for _, line in lines[len(lines) // 2 :]), key=len, default="")
@@ -89,9 +98,8 @@ def _with_decimal_points(path: Path, rows: list[Row]) -> list[Row]:
 
 def _starts_the_table(cells: list[str]) -> bool:
     """Half is enough, so that a first row with a typing error is reported and not skipped."""
-    return 2 * sum(map(_is_number, cells)) >= len(cells) and (
-        _is_number(cells[0]) or len(cells) > 2
-    )
+    is_title = len(cells) == 2 and not _is_number(cells[0]) and cells[1].isdecimal()
+    return 2 * sum(map(_is_number, cells)) >= len(cells) and not is_title
 
 
 def _is_number(cell: str) -> bool:

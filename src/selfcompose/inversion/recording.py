@@ -99,7 +99,7 @@ def _datasets(file: Collection) -> tuple[Values, Values, Values, Values]:
     )
     data, order = given.read().reshape(expected).astype(complex), np.argsort(frequencies)
     _require(given, np.isfinite(data), "finite")
-    _require(given, data.any(axis=(1, 2)), "other than zero at each frequency")
+    _require(given, np.abs(data).max(axis=(1, 2)) > 0, "other than zero at each frequency")
     data /= np.abs(data).max(axis=(1, 2), keepdims=True)
     return data[order], frequencies[order], elements, sources.astype(int)
 

@@ -48,7 +48,9 @@ class Trainer:
         record, epoch = self.record, self.task.steps_per_epoch
         schedule: Schedule = Budget(epoch) if record.settings.has_budget else Convergence(epoch)
         interval = min(max(epoch, _CHECK_STEPS[0]), _CHECK_STEPS[1])
-        keep_freed_memory()
+        if not record.settings.recompute:
+            # Kept memory fragments, which would undo what recomputing saves.
+            keep_freed_memory()
         self.network.train().recompute = record.settings.recompute
         origin = time.perf_counter() - record.now.seconds
         with torch.random.fork_rng(devices=[self.device] * (self.device.type == "cuda")):
