@@ -69,6 +69,12 @@ def test_a_piece_of_marmousi(public):
     )
 
 
+@pytest.mark.parametrize("dims", [2, 3])
+def test_a_map_far_smaller_than_a_wavelength(dims):
+    speed = breast_phantom(np.random.default_rng(2), "fatty", 24, dims=dims)
+    assert worst_error(speed, ring_positions(2, 0.005, dims), frequency=1e4)[0] < 1e-3
+
+
 def test_a_volume():
     speed = breast_phantom(np.random.default_rng(2), "heterogeneous", 48, dims=3)
     error, found = worst_error(speed, ring_positions(2, 0.011, 3))

@@ -5,6 +5,7 @@ its cone, and hands all else that the medium sent out to the next axis. The marc
 of a fixed number of points per wavelength, so one set of weights serves every frequency.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from math import ceil, pi, radians, sin
@@ -63,8 +64,10 @@ class SweptGreen:
                 remaining.movedim(axis, 0)[:rows] = torch.fft.ifftn(
                     march.leftover * spectrum, dim=across
                 )
-        fine = _resample(field / self.wavenumber**2, self.potential.shape, self.padded)
-        return fine[:, *map(slice, sources.shape[1:])].to(sources.dtype)
+        field = field / self.wavenumber**2
+        return _resample(field, self.potential.shape, self.padded, sources.shape[1:]).to(
+            sources.dtype
+        )
 
 
 def _march(sources: Tensor, march: March) -> Tensor:
@@ -85,10 +88,13 @@ def _march(sources: Tensor, march: March) -> Tensor:
 
 
 def _resample(
-    fields: Tensor, period: list[int] | torch.Size, size: list[int] | torch.Size
+    fields: Tensor, period: Sequence[int], size: Sequence[int], kept: Sequence[int] | None = None
 ) -> Tensor:
-    """Pad the last axes with zeros to `period`, and take `size` band-limited samples over it."""
-    for axis, old, new in zip(range(-len(size), 0), period, size, strict=True):
+    """Pad the last axes with zeros to `period`, and take `size` band-limited samples over it.
+
+    Only the first `kept` of them are returned.
+    """
+    for axis, old, new, count in zip(range(-len(size), 0), period, size, kept or size, strict=True):
         spectrum = torch.fft.fft(fields, old, axis, norm="forward")
         half = min(old, new) // 2
         gap = list(spectrum.shape)
@@ -96,7 +102,7 @@ def _resample(
         low, high = spectrum.narrow(axis, 0, half), spectrum.narrow(axis, old - half, half)
         fields = torch.fft.ifft(
             torch.cat([low, low.new_zeros(gap), high], axis), dim=axis, norm="forward"
-        )
+        ).narrow(axis, 0, count)
     return fields
 
 
