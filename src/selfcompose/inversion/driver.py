@@ -31,7 +31,7 @@ from selfcompose.physics.waves.acoustics import require_plausible_speeds
 
 MAX_SIDE = 2048
 _MAX_WAVELENGTHS = 250
-_MOST_UNEXPLAINED, _MOST_MISFIT = 0.3, 0.85
+_MOST_UNEXPLAINED, _MOST_MISFIT = 0.1, 0.85
 
 
 class Imaging(Config):
