@@ -29,11 +29,8 @@ def percent(prediction: torch.Tensor, truth: torch.Tensor) -> dict[str, float]:
 
 
 def untrained(model: selfcompose.Operator) -> selfcompose.Operator:
-    """With the scale and walls found from the training pairs, and no learned correction."""
     copy = deepcopy(model)
-    network = copy.network(copy.depth)
-    for weight in (*network.net[-1].parameters(), network.stretch_change, network.wall_change):
-        weight.zero_()
+    copy.network(copy.depth).forget()
     return copy
 
 

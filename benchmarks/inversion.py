@@ -5,6 +5,7 @@ own discretisation. With --superlu, the same inversion runs on SciPy's sparse so
 """
 
 import argparse
+import hashlib
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,8 @@ from selfcompose.physics.waves.acoustics import WATER
 
 
 def recorded(name: str, speed: np.ndarray, khz: list[int]) -> Path:
-    path = WORK / f"ring-{name}-{'-'.join(map(str, khz))}.npz"
+    identity = hashlib.sha256(speed.tobytes() + str(khz).encode()).hexdigest()[:8]
+    path = WORK / f"ring-{name}-{identity}.npz"
     if not path.exists():
         fine = ndimage.zoom(speed - WATER, 2, order=3, mode="grid-constant", grid_mode=True)
         # Splines ring on for ever, which would make the whole map a scatterer.
@@ -61,7 +63,7 @@ if __name__ == "__main__":
     extra.add_argument("--superlu", action="store_true")
     arguments = parse(__doc__, list(range(300, 651, 50)), parents=[extra])
     # The settings were chosen on phantoms of other seeds.
-    for name, speed in phantoms(arguments, seed=2):
+    for name, speed in phantoms(arguments, seed=3):
         path, best = recorded(name, speed, arguments.khz), ceiling(speed, 1e3 * max(arguments.khz))
         for snr in arguments.snr:
             for superlu in (False, True)[: 1 + arguments.superlu]:

@@ -136,3 +136,33 @@ def test_a_checkpoint_from_a_gpu_opens_on_a_cpu(tmp_path):
     on_gpu = selfcompose.fit(None, (X, Y), tmp_path, depths=1, epochs=3, device="cuda").model
     on_cpu = selfcompose.load(tmp_path, device="cpu")
     assert relative_error(on_cpu(X).detach(), on_gpu(X).detach().cpu()) < 1e-2
+
+
+@pytest.mark.parametrize("scale", [1.2, 1e4])
+def test_fine_tuning_beats_training_afresh_and_keeps_every_depth(scale, trained_run):
+    x, y = smooth_pairs(24, seed=5)
+    few = {"data": (x, scale * y), "epochs": 4, "batch_size": 8}
+    tuned = selfcompose.fit(None, start=trained_run, **few)
+    fresh = selfcompose.fit(None, depths="1-3", **TINY | few)
+    assert tuned.model.depths == [1, 2, 3]
+    assert all(tuned.errors[depth] < fresh.errors[depth] / 2 for depth in (1, 2, 3))
+
+
+def test_fine_tuning_refuses_another_model_or_other_channels(trained_run):
+    x, y = smooth_pairs()
+    with pytest.raises(InputError, match="sets the model"):
+        selfcompose.fit("fno", (x, y), start=trained_run)
+    with pytest.raises(InputError, match="2 channels"):
+        selfcompose.fit(None, (np.stack([x, x], 1), y), start=trained_run)
+
+
+def test_tensorboard_and_a_callback_get_each_line_of_the_log(pairs_file, tmp_path):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    seen = []
+    logging = {"tensorboard": True, "callback": seen.append}
+    result = selfcompose.fit(None, pairs_file, tmp_path, epochs=4, depths="1-2", **TINY | logging)
+    assert seen == result.record.checks
+    events = EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("validation_error")
+    assert [event.step for event in events] == [check.step for check in seen]
+    assert [event.value for event in events] == pytest.approx([c.validation_error for c in seen])

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from selfcompose.data.inspection import inspect as inspect
     from selfcompose.evaluation import evaluate as evaluate
     from selfcompose.evaluation import predict as predict
+    from selfcompose.experiments.driver import reproduce as reproduce
+    from selfcompose.exporting import export as export
     from selfcompose.finetuning import finetune as finetune
     from selfcompose.fitting import fit as fit
     from selfcompose.inversion.driver import invert as invert
@@ -33,6 +35,7 @@ _HOMES = {
     "SelfComposing": "core.composition",
     "build": "models.registry",
     "evaluate": "evaluation",
+    "export": "exporting",
     "finetune": "finetuning",
     "fit": "fitting",
     "generate": "data.generation",
@@ -40,6 +43,7 @@ _HOMES = {
     "invert": "inversion.driver",
     "load": "checkpoint",
     "predict": "evaluation",
+    "reproduce": "experiments.driver",
     "save": "checkpoint",
     "simulate": "simulation",
     "solve": "solving",

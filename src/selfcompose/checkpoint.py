@@ -139,7 +139,7 @@ def load_wave_model(model: WaveModel | PathLike | None, dims: int, device: str) 
 def _operator(header: OperatorHeader, network: SelfComposing | None, path: Path) -> Operator:
     kind = architecture(header.model, header.options) if header.model else None
     if kind is not None:
-        network = kind.build(codec_for(header.layout, kind, None).problem)
+        network = kind.network(codec_for(header.layout, kind, None).problem)
     elif network is None:
         raise InputError(
             f"{path}: holds a network of your own; open it with load(path, network=...)"

@@ -15,6 +15,7 @@ from selfcompose.core.metrics import banded_h1_norm, h1_norm, l2_norm
 from selfcompose.core.progress import Progress, silent
 from selfcompose.data.arrays import Values
 from selfcompose.data.keys import recall_inputs, recall_pairs
+from selfcompose.data.picks import split_key
 from selfcompose.data.reading import Data, open_data
 from selfcompose.data.samples import Item, Samples
 from selfcompose.data.writing import open_writer
@@ -43,11 +44,12 @@ def evaluate(
     data: Data,
     *,
     depth: int | None = None,
+    resample: bool = False,
     inputs: Sequence[str] = (),
     target: str | None = None,
     progress: Progress = silent,
 ) -> Scores:
-    model = load_operator(model)
+    model = load_operator(model).resampled() if resample else load_operator(model)
     pairs = recall_pairs(open_data(data), model.layout, tuple(inputs), target)
     samples = model.codec.samples(pairs)
     return score(model, samples, depth, progress)
@@ -87,12 +89,13 @@ def predict(
     output: PathLike | None = None,
     *,
     depth: int | None = None,
+    resample: bool = False,
     inputs: Sequence[str] = (),
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Values | None:
     """Predictions in the training target's layout: returned, or else streamed to `output`."""
-    model = load_operator(model)
+    model = load_operator(model).resampled() if resample else load_operator(model)
     layout, target = model.layout, model.layout.target
     arrays = recall_inputs(open_data(data), layout, tuple(inputs))
     samples = model.codec.samples(arrays)
@@ -115,7 +118,7 @@ def predict(
             else:
                 store[rows, *sources] = values
 
-    key = target.key.rpartition("/")[2]
+    key = split_key(target.key)[0].rpartition("/")[2]
     with open_writer(output, key, overwrite) as writer:
         fill(writer.create(key, shape, dtype))
     return writer.arrays[key] if output is None else None

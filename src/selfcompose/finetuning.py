@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from selfcompose.checkpoint import MODEL_FILE, load_wave_model, save
-from selfcompose.core.files import PathLike, exclusive
+from selfcompose.core.files import PathLike
 from selfcompose.core.progress import Progress, silent
 from selfcompose.core.quantities import FREQUENCY, LENGTH, SPEED, Quantity, in_si
-from selfcompose.core.runtime import pick_device
 from selfcompose.data.maps import SPEED_KEYS, open_maps
 from selfcompose.data.reading import Data
 from selfcompose.models.waves import WaveModel
@@ -18,6 +17,7 @@ from selfcompose.plots.training import draw_history
 from selfcompose.training.folder import RunFolder
 from selfcompose.training.launch import train
 from selfcompose.training.record import Record
+from selfcompose.training.team import Team
 from selfcompose.training.trainer import Trainer
 from selfcompose.training.waves import LabelFree
 
@@ -47,19 +47,19 @@ def finetune(
 ) -> Record:
     """Covers the range that the frequencies span. `given` are training settings, as for `fit`."""
     path, maps = Path(output), open_maps(speed, SPEED_KEYS, key, dims)
-    folder = RunFolder(path, resume)
+    team, folder = Team.join(device), RunFolder(path, resume)
     settings, deeper = folder.settings(given)
     if folder.record is None:
         budget = {} if settings.has_budget else {"minutes": _DEFAULT_MINUTES}
         settings = settings.with_defaults(_DEFAULTS | budget)
-    network = deepcopy(load_wave_model(model, len(maps.grid), device).network)
+    network = deepcopy(load_wave_model(model, len(maps.grid), str(team.device)).network)
     task = LabelFree(
         maps,
         in_si("spacing", spacing, LENGTH),
         [in_si("frequency", value, FREQUENCY) for value in frequency],
         in_si("background", background, SPEED),
         settings.seed,
-        pick_device(device),
+        team.device,
     )
 
     def save_model(trainer: Trainer) -> None:
@@ -67,16 +67,17 @@ def finetune(
         best.load_state_dict(trainer.publishable()[1][-1])
         save(WaveModel(best), path / MODEL_FILE)
 
-    with exclusive(path):
+    with team.claim(path):
         record = train(
             network,
             task,
             settings,
+            team,
             folder=folder,
             deeper=deeper,
             save_model=save_model,
-            callback=None,
             progress=progress,
         ).record
-        draw_history(record, path)
+        if team.leads:
+            draw_history(record, path)
     return record

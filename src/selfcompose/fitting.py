@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -10,24 +10,24 @@ from typing import Any
 
 import torch
 
-from selfcompose.backbones.architecture import Architecture
 from selfcompose.checkpoint import MODEL_FILE, load_operator, save
-from selfcompose.core.composition import SelfComposing, Unshared
+from selfcompose.core.composition import SelfComposing
 from selfcompose.core.errors import InputError
-from selfcompose.core.files import PathLike, exclusive, write_text
+from selfcompose.core.files import PathLike, write_text
 from selfcompose.core.progress import Progress, silent
-from selfcompose.core.runtime import pick_device
 from selfcompose.data.keys import choose_keys, recall_pairs
-from selfcompose.data.layout import Layout, infer_layout
+from selfcompose.data.layout import infer_layout
 from selfcompose.data.reading import Data, open_data
 from selfcompose.evaluation import Scores, score
 from selfcompose.models.operator import Operator, codec_for
-from selfcompose.models.registry import DEFAULT_MODEL, architecture
+from selfcompose.training.board import board
 from selfcompose.training.folder import RunFolder
 from selfcompose.training.launch import train
+from selfcompose.training.origin import origin
 from selfcompose.training.record import Check, Record
 from selfcompose.training.settings import Settings
 from selfcompose.training.supervised import Supervised
+from selfcompose.training.team import Team
 from selfcompose.training.trainer import Trainer
 
 _STEADY_BATCH = 8
@@ -39,6 +39,7 @@ class Fit:
     model: Operator
     record: Record
     test: Scores | None
+    """Under torchrun, only the first process has it."""
 
     @property
     def errors(self) -> dict[int, float]:
@@ -69,6 +70,7 @@ def fit(
     resume: bool = False,
     device: str = "auto",
     callback: Callable[[Check], None] | None = None,
+    tensorboard: bool = False,
     progress: Progress = silent,
     **given: Any,
 ) -> Fit:
@@ -76,27 +78,30 @@ def fit(
 
     `given` are the fields of `Settings`. With `output`, the run is saved there and can be resumed.
     """
-    where = pick_device(device)
+    team = Team.join(device)
     own = None if model is None or isinstance(model, str) else model
     if own is not None and not isinstance(own, SelfComposing):
         raise InputError("fit takes a model's name or a SelfComposing(lift, backbone, project)")
     if isinstance(model, str):
         given["model"] = model.lower()
     path = None if output is None else Path(output)
+    if tensorboard and path is None:
+        raise InputError("tensorboard needs an output folder")
     folder = RunFolder(path, resume) if path else None
     settings, deeper = folder.settings(given) if folder else (Settings.checked(given), [])
 
     inputs, target = choose_keys(open_data(data), settings)
     layout = infer_layout(inputs, target, settings)
-    kind, network = _network(own, settings, layout)
-    settings = _completed(settings, kind, network)
+    first = origin(own, settings, layout, resumed=bool(folder and folder.record))
+    kind, network, settings = first.kind, first.network, first.complete(settings)
     codec = codec_for(layout, kind, network)
     samples = codec.samples([*inputs, target])
     held_out = None if test is None else codec.samples(recall_pairs(open_data(test), layout))
-    task = Supervised(samples, codec, settings, where)
-    if task.batch >= _STEADY_BATCH:
+    task = Supervised(samples, codec, settings, team)
+    if task.batch >= _STEADY_BATCH and not (kind and kind.knows_equation):
         settings = settings.with_defaults({"learning_rate": 2 * settings.learning_rate})
-    task.calibrate(network.to(where))
+    settings = settings.model_copy(update={"batch_size": task.batch * task.run})
+    task.calibrate(network.to(team.device), first.served)
 
     def assemble(trainer: Trainer) -> Operator:
         served, weights, errors = trainer.publishable()
@@ -106,19 +111,25 @@ def fit(
             copy.depth = depths[-1]
         return Operator(layout, kind, networks, served, min(errors, key=errors.__getitem__)).eval()
 
-    with exclusive(path) if path else nullcontext():
+    with team.claim(path), ExitStack() as stack:
+        callbacks = [callback] if callback else []
+        if path and tensorboard:
+            callbacks.append(stack.enter_context(board(path / "tensorboard")))
         trainer = train(
             network,
             task,
             settings,
+            team,
             folder=folder,
             deeper=deeper,
+            inherited=first.served,
             save_model=lambda trainer: save(assemble(trainer), Path(path or "") / MODEL_FILE),
-            callback=callback,
+            callbacks=callbacks,
             progress=progress,
         )
         network.depth = max(trainer.record.errors)
-        trained = load_operator(path, device, own) if path else assemble(trainer)
+        path, held_out = (path, held_out) if team.leads else (None, None)
+        trained = load_operator(path, str(team.device), own) if path else assemble(trainer)
         result = Fit(trained, trainer.record, score(trained, held_out) if held_out else None)
         if path:
             write_text(path / "summary.json", json.dumps(result.summary(), indent=2) + "\n")
@@ -126,30 +137,6 @@ def fit(
     if kind is not None:
         kind.review(result.errors[trained.depth])
     return result
-
-
-def _network(
-    own: SelfComposing | None, settings: Settings, layout: Layout
-) -> tuple[Architecture | None, SelfComposing]:
-    if own is not None:
-        return None, own
-    kind = architecture(settings.model or DEFAULT_MODEL, settings.options).for_grid(layout.grid)
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(settings.seed)
-        return kind, kind.build(codec_for(layout, kind, None).problem)
-
-
-def _completed(settings: Settings, kind: Architecture | None, network: SelfComposing) -> Settings:
-    """State what was chosen by default, so that a resumed run does not choose again."""
-    update: dict[str, Any] = {"model": kind.name, "options": kind.model_dump()} if kind else {}
-    if isinstance(network, Unshared):
-        if settings.depths not in (None, (network.depth,)):
-            raise InputError(
-                f"this model shares no weights, so it has only the depth {network.depth}; "
-                "leave out --depths, or set its option 'layers'"
-            )
-        update["depths"] = (network.depth,)
-    return settings.with_defaults(kind.training_defaults if kind else {}).model_copy(update=update)
 
 
 @torch.no_grad()

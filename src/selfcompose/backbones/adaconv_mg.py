@@ -46,7 +46,9 @@ class VCycle(nn.Module):
 
     def prepare(self, medium: Tensor) -> Gates:
         gates = [(self.operator.gate(medium), self.smoother.gate(medium))]
-        return gates if self.below is None else gates + self.below.prepare(average_down(medium))
+        if self.below is None:
+            return gates
+        return gates + self.below.prepare(average_down(medium, self.restrict.periodic))
 
     def forward(self, state: State, gates: Gates) -> State:
         u, f = state
@@ -90,7 +92,7 @@ class SourceDriven(SelfComposing):
 
 class AdaConvMG(Multilevel):
     name: ClassVar[str] = "adaconv-mg"
-    linear_in_source: ClassVar[bool] = True
+    separate_source: ClassVar[bool] = True
     width: int = Field(24, ge=2, le=1024, multiple_of=2)
     coarsest_sweeps: int = Field(2, ge=1)
     growing: bool = False

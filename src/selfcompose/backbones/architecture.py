@@ -5,8 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
+from pydantic import model_validator
+
 from selfcompose.core.composition import SelfComposing
 from selfcompose.core.config import Config
+from selfcompose.layers.convolution import make_periodic
 
 
 @dataclass(frozen=True)
@@ -28,21 +31,40 @@ class Problem:
 
 class Architecture(Config):
     name: ClassVar[str]
-    linear_in_source: ClassVar[bool] = False
+    separate_source: ClassVar[bool] = False
     """The last of several inputs is a source, kept apart from the coefficient."""
     any_grid: ClassVar[bool] = False
     """Right on finer and coarser grids over the same domain."""
     knows_equation: ClassVar[bool] = False
     """Right at any depth, and needs a positive coefficient."""
     training_defaults: ClassVar[Mapping[str, Any]] = {}
+    tiny: ClassVar[Mapping[str, Any]] = {"width": 8}
+    """Options for a model that trains in seconds, for tests and trial runs."""
+    can_be_periodic: ClassVar[bool] = False
+
+    periodic: bool = False
+    """Opposite sides of the grid are neighbours."""
+
+    @model_validator(mode="after")
+    def _check_periodic(self) -> Self:
+        if self.periodic and not self.can_be_periodic:
+            raise ValueError("this model has no periodic form; the default model has")
+        return self
+
+    def network(self, problem: Problem) -> SelfComposing:
+        """A network with fresh weights."""
+        network = self.build(problem)
+        if self.periodic:
+            make_periodic(network)
+        return network
 
     def review(self, error: float) -> None:
         """Raise if a trained model's validation error shows that it does not suit the data."""
 
-    def for_grid(self, grid: tuple[int, ...]) -> Self:
-        """Fill in the options that follow from the grid, so that checkpoints state them."""
+    def settled(self, problem: Problem) -> Self:
+        """Fill in the options that follow from the problem, so that checkpoints state them."""
         return self
 
     @abstractmethod
     def build(self, problem: Problem) -> SelfComposing:
-        """A network with fresh weights."""
+        """What `network` starts from."""

@@ -16,7 +16,7 @@ from torch.nn import functional
 from selfcompose.backbones.architecture import Architecture, Problem
 from selfcompose.core.checks import require_everywhere
 from selfcompose.core.composition import Prepared, SelfComposing
-from selfcompose.core.errors import InputError
+from selfcompose.core.errors import InputError, MisfitError
 from selfcompose.core.metrics import l2_norm
 from selfcompose.layers.convolution import Convolution, Readout
 from selfcompose.physics.darcy.iteration import DarcySolver, State
@@ -127,6 +127,12 @@ class LearnedDarcy(DarcySolver):
         if not error < _HOPELESS:
             raise DarcyMG.misfit(error.item())
 
+    @torch.no_grad()
+    def forget(self) -> None:
+        """Drop the learned corrections, but keep the scale and walls that `calibrate` found."""
+        for weight in (*self.net[-1].parameters(), self.stretch_change, self.wall_change):
+            weight.zero_()
+
     def _geometry(self, stored: Tensor) -> tuple[Tensor, Tensor]:
         """Each edge's conductance in a uniform medium, and how free each point is of the wall."""
         dims, factors, freedom = stored.ndim - 2, [], stored
@@ -146,11 +152,12 @@ class LearnedDarcy(DarcySolver):
 
 class DarcyMG(Architecture):
     name: ClassVar[str] = "darcy-mg"
-    linear_in_source: ClassVar[bool] = True
+    separate_source: ClassVar[bool] = True
     knows_equation: ClassVar[bool] = True
     training_defaults: ClassVar[Mapping[str, Any]] = {
         "depths": (8,),
         "batch_size": 1,
+        "loss": "h1",
         "precision": "float32",
         "learning_rate": 1e-2,
         "max_validation": 8,
@@ -163,17 +170,17 @@ class DarcyMG(Architecture):
         if problem.dims == 1 or max(problem.coefficients, problem.sources, problem.outputs) > 1:
             raise InputError(
                 "darcy-mg takes one real coefficient, at most one source and one solution, "
-                "in two or three dimensions; use a general model, such as mgno-self"
+                "in two or three dimensions; use a general model, such as unet-self"
             )
         return LearnedDarcy(
             problem.dims, self.width or (24 if problem.dims == 2 else 14), self.layers
         )
 
     @staticmethod
-    def misfit(error: float) -> InputError:
-        return InputError(
+    def misfit(error: float) -> MisfitError:
+        return MisfitError(
             f"these data do not fit -div(a grad u) = f with zero on the boundary (a relative "
-            f"error of {error:.2g} remains); use a general model, such as --model mgno-self"
+            f"error of {error:.2g} remains); use a general model, such as --model unet-self"
         )
 
     def review(self, error: float) -> None:

@@ -1,9 +1,8 @@
 """FNO: a spectral convolution beside a pointwise one, then an activation."""
 
-from collections.abc import Sequence
-from typing import ClassVar
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
 
-import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
@@ -11,7 +10,8 @@ from torch.nn import functional
 from selfcompose.backbones.architecture import Architecture, Problem
 from selfcompose.core.composition import SelfComposing, Unshared
 from selfcompose.layers.convolution import Convolution, Pointwise, Readout, crop
-from selfcompose.layers.spectral import SpectralConvolution
+from selfcompose.layers.pointwise import with_coordinates
+from selfcompose.layers.spectral import SpectralConvolution, modes_on
 
 
 class Margin:
@@ -35,10 +35,7 @@ class FourierLift(nn.Module):
         self.mix, self.margin = Convolution(dims, inputs + dims, width, 1, bias=True), margin
 
     def forward(self, fields: Tensor) -> Tensor:
-        axes = [torch.arange(size).to(fields) / size for size in fields.shape[2:]]
-        coordinates = torch.stack(torch.meshgrid(axes, indexing="ij"))
-        coordinates = coordinates.expand(len(fields), *coordinates.shape)
-        return self.margin.add(self.mix(torch.cat([fields, coordinates], dim=1)))
+        return self.margin.add(self.mix(with_coordinates(fields)))
 
 
 class FourierLayer(nn.Module):
@@ -67,20 +64,23 @@ class FourierHead(nn.Module):
 class FNOSelf(Architecture):
     name: ClassVar[str] = "fno-self"
     any_grid: ClassVar[bool] = True
+    can_be_periodic: ClassVar[bool] = True
+    tiny: ClassVar[Mapping[str, Any]] = {"width": 8, "padding": 2}
     width: int = Field(32, ge=1, le=1024)
     modes: int | None = Field(None, ge=1)
     """By default 12, or 6 in three dimensions."""
     padding: int = Field(9, ge=0)
-    """Cells of the training grid; 0 makes the domain periodic."""
+    """Cells of the training grid. A periodic domain has none, and no coordinates either."""
     head: int = Field(128, ge=1)
 
     def build(self, problem: Problem) -> SelfComposing:
-        margin = Margin(problem.grid, self.padding)
-        # A mode that the training grid lacks would stay untrained, and spoil finer grids.
+        padding = 0 if self.periodic else self.padding
+        margin = Margin(problem.grid, padding)
         most = self.modes or (6 if problem.dims == 3 else 12)
-        modes = [min(most, (size + self.padding) // 2) for size in problem.grid]
+        modes = modes_on([size + padding for size in problem.grid], most)
+        shape = (problem.dims, problem.coefficients, self.width)
         return self._assemble(
-            FourierLift(problem.dims, problem.coefficients, self.width, margin),
+            Convolution(*shape, 1, bias=True) if self.periodic else FourierLift(*shape, margin),
             modes,
             FourierHead(problem.dims, self.width, self.head, problem.outputs, margin),
         )

@@ -1,6 +1,7 @@
 """MgNO: a linear multigrid V-cycle of convolutions, then an activation."""
 
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 from pydantic import Field
 from torch import Tensor, nn
@@ -8,7 +9,7 @@ from torch.nn import functional
 
 from selfcompose.backbones.architecture import Problem
 from selfcompose.backbones.multilevel import Multilevel
-from selfcompose.core.composition import Prepared, SelfComposing, Unshared
+from selfcompose.core.composition import InputFed, SelfComposing, Unshared
 from selfcompose.layers.convolution import Convolution, Pointwise, Prolongation, Readout
 
 
@@ -67,26 +68,6 @@ class MgNOLayer(nn.Module):
         return functional.gelu(u + self.mix(h))
 
 
-class InputFed(SelfComposing):
-    """Adds the lifted input to the state before each later composition.
-
-    An iterative solver never loses sight of its right-hand side. Without it, the state must
-    carry the input itself, and one set of weights cannot serve every depth.
-    """
-
-    def start(self, medium: Prepared, source: Tensor | None) -> tuple[Tensor | None, Tensor]:
-        return None, super().start(medium, source)
-
-    def compose(
-        self, state: tuple[Tensor | None, Tensor], context: None, index: int
-    ) -> tuple[Tensor, Tensor]:
-        hidden, lifted = state
-        return self.backbone(lifted if hidden is None else hidden + lifted), lifted
-
-    def read(self, medium: Prepared, state: tuple[Tensor, Tensor]) -> Tensor:
-        return super().read(medium, state[0])
-
-
 class MgNOSelf(Multilevel):
     name: ClassVar[str] = "mgno-self"
     feed_input: bool = True
@@ -103,6 +84,7 @@ class MgNOSelf(Multilevel):
 
 class MgNO(Multilevel):
     name: ClassVar[str] = "mgno"
+    tiny: ClassVar[Mapping[str, Any]] = {"width": 8, "layers": 2}
     layers: int = Field(4, ge=1, le=64)
 
     def build(self, problem: Problem) -> SelfComposing:

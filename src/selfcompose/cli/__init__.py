@@ -20,6 +20,8 @@ for command in (
     learning.train,
     learning.evaluate,
     learning.predict,
+    learning.export,
+    learning.reproduce,
     physics.solve,
     physics.simulate,
     physics.finetune,

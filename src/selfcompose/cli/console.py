@@ -1,6 +1,7 @@
 """Options that several commands share, progress bars and reports."""
 
 import json
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -8,13 +9,27 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object on standard output.")]
 Output = Annotated[Path, Option("--output", "-o", help="Where to write; the suffix is the format.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output if it exists.")]
 Device = Annotated[str, Option(help="auto (CUDA when there is one), cpu, cuda or cuda:N.")]
 Depth = Annotated[int | None, Option(help="Compositions to apply.")]
+Files = Annotated[list[Path], Argument(help="Files, folders or patterns.")]
+
+Inputs = Annotated[
+    list[str] | None,
+    Option("--input", metavar="KEY", help="A key, or a part like 'u[:, :4]'; repeat for several."),
+]
+Target = Annotated[str | None, Option(metavar="KEY", help="The target's key.")]
+GridDims = Annotated[int | None, Option(help="The grid's number of axes.")]
+ChannelAxis = Annotated[str | None, Option(help="first or last.")]
+SampleAxis = Annotated[str | None, Option(help="first, last, or files for one in each.")]
+ManySources = Annotated[
+    bool | None, Option(help="Whether the second axis of source and target counts sources.")
+]
+Subsample = Annotated[int | None, Option(help="Keep one in so many points on each axis.")]
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -56,7 +71,9 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def report(figures: dict[str, Any], as_json: bool) -> None:
-    print(json.dumps(figures) if as_json else "\n".join(_lines(figures)))
+    # Under torchrun, the first process speaks for all.
+    if os.environ.get("RANK", "0") == "0" or os.environ.get("WORLD_SIZE", "1") == "1":
+        print(json.dumps(figures) if as_json else "\n".join(_lines(figures)))
 
 
 def _lines(figures: dict[Any, Any], indent: str = "") -> Iterator[str]:

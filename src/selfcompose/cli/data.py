@@ -1,20 +1,42 @@
 """Commands on data files."""
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 import selfcompose
-from selfcompose.cli.console import AsJson, Output, Overwrite, as_text, given, progress_bar, report
+from selfcompose.cli.console import (
+    AsJson,
+    ChannelAxis,
+    Files,
+    GridDims,
+    Inputs,
+    ManySources,
+    Output,
+    Overwrite,
+    SampleAxis,
+    Subsample,
+    Target,
+    as_text,
+    given,
+    progress_bar,
+    report,
+)
 
 
 def inspect(
-    files: Annotated[list[Path], Argument(help="Files, folders or patterns.")],
+    data: Files,
+    inputs: Inputs = None,
+    target: Target = None,
+    dims: GridDims = None,
+    channel_axis: ChannelAxis = None,
+    sample_axis: SampleAxis = None,
+    many_sources: ManySources = None,
+    subsample: Subsample = None,
     as_json: AsJson = False,
 ) -> None:
     """Show the arrays in a file, and what train would do with them."""
-    found = selfcompose.inspect(files)
+    found = selfcompose.inspect(**given(locals()))
     if as_json:
         report(found, as_json)
         return
@@ -23,7 +45,9 @@ def inspect(
         faults = f", {array['not_finite']} not finite" if array["not_finite"] else ""
         share = array["share_scanned"]
         scanned = f" (in the first {share:.1%})" if share < 1 else ""
-        print(f"{as_text(key)}: {tuple(array['shape'])} {array['dtype']}{span}{faults}{scanned}")
+        files = f" in {array['files']} files" if array["files"] > 1 else ""
+        kind = f"{tuple(array['shape'])} {array['dtype']}{files}"
+        print(f"{as_text(key)}: {kind}{span}{faults}{scanned}")
     print(f"train: {as_text(found['train'])}")
 
 

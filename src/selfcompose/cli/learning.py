@@ -9,27 +9,33 @@ from typer import Argument, Option
 import selfcompose
 from selfcompose.cli.console import (
     AsJson,
+    ChannelAxis,
     Depth,
     Device,
+    Files,
+    GridDims,
+    Inputs,
+    ManySources,
     Output,
     Overwrite,
+    SampleAxis,
+    Subsample,
+    Target,
     given,
     progress_bar,
     report,
 )
 
-Files = Annotated[list[Path], Argument(help="Files, folders or patterns.")]
 Model = Annotated[str, Argument(help="A run folder, a checkpoint or a shipped name.")]
-Inputs = Annotated[
-    list[str] | None, Option("--input", metavar="KEY", help="An input's key; repeat for several.")
+Resample = Annotated[
+    bool, Option("--resample", help="Interpolate from and to another grid over the same domain.")
 ]
-Target = Annotated[str | None, Option(metavar="KEY", help="The target's key.")]
 
 
 def train(
     data: Files,
     output: Annotated[Path, Option("--output", "-o", help="The run's folder.")],
-    model: Annotated[str | None, Option(help="mgno-self by default; see docs/models.md.")] = None,
+    model: Annotated[str | None, Option(help="unet-self by default; see docs/models.md.")] = None,
     inputs: Inputs = None,
     target: Target = None,
     test: Annotated[Path | None, Option(help="Pairs to score the saved model on.")] = None,
@@ -37,14 +43,19 @@ def train(
     minutes: Annotated[float | None, Option(help="The whole budget, in time.")] = None,
     epochs: Annotated[int | None, Option(help="The whole budget, in epochs.")] = None,
     target_error: Annotated[float | None, Option(help="Stop at this validation error.")] = None,
-    loss: Annotated[str | None, Option(help="h1 (default), l2 or mse.")] = None,
+    loss: Annotated[str | None, Option(help="h1+l2 (default), h1, l2, banded-h1 or mse.")] = None,
     seed: Annotated[int | None, Option(help="0 by default.")] = None,
-    dims: Annotated[int | None, Option(help="The grid's number of axes.")] = None,
-    channel_axis: Annotated[str | None, Option(help="first or last.")] = None,
-    sample_axis: Annotated[str | None, Option(help="first or last.")] = None,
-    many_sources: Annotated[
-        bool | None, Option(help="Whether the second axis of source and target counts sources.")
-    ] = None,
+    dims: GridDims = None,
+    channel_axis: ChannelAxis = None,
+    sample_axis: SampleAxis = None,
+    many_sources: ManySources = None,
+    subsample: Subsample = None,
+    periodic: Annotated[bool, Option("--periodic", help="Opposite sides are neighbours.")] = False,
+    start: Annotated[str | None, Option(help="A trained model to fine-tune.")] = None,
+    batch_size: Annotated[int | None, Option(help="Over all processes; by the grid.")] = None,
+    accumulate: Annotated[int | None, Option(help="Take a batch in so many parts.")] = None,
+    precision: Annotated[str | None, Option(help="auto (default), float32 or bfloat16.")] = None,
+    tensorboard: Annotated[bool, Option("--tensorboard", help="Also log there.")] = False,
     config: Annotated[Path | None, Option(help="A TOML file of settings.")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on with a run, or deepen it.")] = False,
     device: Device = "auto",
@@ -54,9 +65,11 @@ def train(
     options = given(locals())
     from selfcompose.training.settings import with_config
 
-    own = ("data", "output", "test", "resume", "device")
+    own = ("data", "output", "test", "resume", "device", "tensorboard")
     call = {key: options.pop(key) for key in own if key in options}
     settings: dict[str, Any] = {"model": None} | with_config(options.pop("config", None), options)
+    if settings.pop("periodic"):
+        settings["options"] = settings.get("options", {}) | {"periodic": True}
     with progress_bar("training") as progress:
         result = selfcompose.fit(**call, **settings, progress=progress)
     pictures = ", ".join(map(str, sorted(output.glob("*.png"))))
@@ -69,6 +82,7 @@ def evaluate(
     model: Model,
     data: Files,
     depth: Depth = None,
+    resample: Resample = False,
     inputs: Inputs = None,
     target: Target = None,
     device: Device = "auto",
@@ -80,7 +94,13 @@ def evaluate(
     opened = load_operator(model, device)
     with progress_bar("evaluating") as progress:
         scores = selfcompose.evaluate(
-            opened, data, depth=depth, inputs=inputs or (), target=target, progress=progress
+            opened,
+            data,
+            depth=depth,
+            resample=resample,
+            inputs=inputs or (),
+            target=target,
+            progress=progress,
         )
     report(asdict(scores), as_json)
 
@@ -90,6 +110,7 @@ def predict(
     data: Files,
     output: Output,
     depth: Depth = None,
+    resample: Resample = False,
     inputs: Inputs = None,
     overwrite: Overwrite = False,
     device: Device = "auto",
@@ -105,8 +126,43 @@ def predict(
             data,
             output,
             depth=depth,
+            resample=resample,
             inputs=inputs or (),
             overwrite=overwrite,
             progress=progress,
         )
     report({"output": str(output), "depth": depth or opened.depth}, as_json)
+
+
+def export(
+    model: Model,
+    output: Annotated[Path, Option("--output", "-o", help="A .pt2 or .onnx file.")],
+    depth: Depth = None,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Write a model as a program that runs without selfcompose, normalisation included."""
+    figures = selfcompose.export(model, output, depth=depth, overwrite=overwrite)
+    report({"output": str(output)} | figures, as_json)
+
+
+def reproduce(
+    experiment: Annotated[str, Argument(help="table1, table2, figure2 or figure4.")],
+    output: Annotated[Path, Option("--output", "-o", help="The experiment's folder.")],
+    scale: Annotated[str | None, Option(help="smoke, laptop (default) or paper.")] = None,
+    data: Annotated[
+        list[str] | None, Option(metavar="SET=FILE", help="Use this file for a set; repeat.")
+    ] = None,
+    models: Annotated[
+        list[str] | None, Option("--model", help="Only this row; repeat for several.")
+    ] = None,
+    minutes: Annotated[float | None, Option(help="The budget of each training.")] = None,
+    seeds: Annotated[int | None, Option(help="Trainings where a verdict is close.")] = None,
+    device: Device = "auto",
+    as_json: AsJson = False,
+) -> None:
+    """Repeat a table or figure of the paper. If interrupted, run it again to go on."""
+    options = given(locals())
+    with progress_bar("reproducing") as progress:
+        result = selfcompose.reproduce(**options, progress=progress)
+    report(result if as_json else {"report": result["report"]}, as_json)

@@ -7,6 +7,9 @@ from torch import Tensor
 
 from selfcompose.core.errors import InputError
 
+MAX_POINTS = 2**25
+"""In a map that an equation is solved on."""
+
 Rule = Literal["finite", "positive and finite", "finite and not negative"]
 
 

@@ -83,6 +83,26 @@ class SelfComposing(nn.Module):
         raise InputError("only a model that knows its equation can work to a tolerance")
 
 
+class InputFed(SelfComposing):
+    """Adds the lifted input to the state before each later composition.
+
+    An iterative solver never loses sight of its right-hand side. Without it, the state must
+    carry the input itself, and one set of weights cannot serve every depth.
+    """
+
+    def start(self, medium: "Prepared", source: Tensor | None) -> tuple[Tensor | None, Tensor]:
+        return None, super().start(medium, source)
+
+    def compose(
+        self, state: tuple[Tensor | None, Tensor], context: None, index: int
+    ) -> tuple[Tensor, Tensor]:
+        hidden, lifted = state
+        return self.backbone(lifted if hidden is None else hidden + lifted), lifted
+
+    def read(self, medium: "Prepared", state: tuple[Tensor, Tensor]) -> Tensor:
+        return super().read(medium, state[0])
+
+
 class Unshared(SelfComposing):
     """The twin without weight sharing: composition i has a block of its own."""
 

@@ -18,6 +18,18 @@ class ConvergenceError(SelfComposeError, RuntimeError):
     """Training diverged, or a solve fell short of its tolerance."""
 
 
+class MisfitError(InputError, ConvergenceError):
+    """The data do not obey the equation that a model knows."""
+
+
+@contextmanager
+def needing_extra(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise SelfComposeError(f"{error}; run pip install 'selfcompose[{extra}]'") from None
+
+
 @contextmanager
 def validating(what: str) -> Iterator[None]:
     """Report a failed pydantic validation as one line about `what`."""

@@ -49,6 +49,8 @@ class Array:
     dtype: np.dtype[Any]
     fetch: Callable[[Index], Values]
     """Given one slice for each axis, returns those values."""
+    files: tuple["Array", ...] = ()
+    """What each file gave, if several were joined along the first axis."""
 
     @classmethod
     def of(cls, origin: str, key: str, values: Values) -> "Array":
@@ -88,6 +90,7 @@ class Array:
         inverse = np.argsort(order)
         return replace(
             self,
+            files=(),
             shape=tuple(self.shape[axis] for axis in order),
             fetch=lambda index: self.fetch(tuple(index[i] for i in inverse)).transpose(order),
         )
@@ -97,10 +100,34 @@ class Array:
         return self.transposed([last, *range(last)])
 
     def as_one_row(self) -> "Array":
-        return replace(
-            self,
-            shape=(1, *self.shape),
-            fetch=lambda index: np.asarray(self.fetch(index[1:]))[np.newaxis][index[0]],
+        return self.repeated(1)
+
+    def repeated(self, rows: int) -> "Array":
+        """Along a new first axis."""
+
+        def fetch(index: Index) -> Values:
+            values = np.asarray(self.fetch(index[1:]))
+            return np.broadcast_to(values, (len(range(rows)[index[0]]), *values.shape))
+
+        return Array(self.origin, self.key, (rows, *self.shape), self.dtype, fetch)
+
+    def indexed(self, picks: Sequence[int | slice]) -> "Array":
+        """As NumPy would with a pick for each axis, but lazily. Steps are positive."""
+        chosen = [range(size)[pick] for size, pick in zip(self.shape, picks, strict=True)]
+        kept = [axis for axis in chosen if isinstance(axis, range)]
+
+        def fetch(index: Index) -> Values:
+            parts = iter(index)
+            spans = [c[next(parts)] if isinstance(c, range) else range(c, c + 1) for c in chosen]
+            values = self.fetch(tuple(slice(span.start, span.stop, span.step) for span in spans))
+            return values[tuple(slice(None) if isinstance(c, range) else 0 for c in chosen)]
+
+        return Array(self.origin, self.key, tuple(map(len, kept)), self.dtype, fetch)
+
+    def by_file(self) -> "Array":
+        """With each file as one sample."""
+        return concatenate(
+            [file.as_one_row() for file in self.files or [self]], self.origin, self.key
         )
 
 

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
 import numpy as np
 
 from selfcompose.core.errors import InputError
-from selfcompose.data.arrays import Array, Index, Values, concatenate
+from selfcompose.data.arrays import Array, Index, Values
 from selfcompose.data.names import natural_order, without_numbers
 
 # Deflate compresses by at most 1032 to 1, so past this the values were never written.
@@ -76,6 +77,5 @@ def _stack_sample_groups(arrays: list[Array]) -> list[Array]:
             result += members
         else:
             key = name if names.count(name) == 1 else f"{group}/{name}"
-            rows = [member.as_one_row() for member in members]
-            result.append(concatenate(rows, members[0].origin, key))
+            result.append(replace(members[0], key=key, files=tuple(members)).by_file())
     return result

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from selfcompose.core.errors import InputError
+from selfcompose.core.errors import InputError, validating
 from selfcompose.data.arrays import Array
 from selfcompose.data.keys import choose_keys
 from selfcompose.data.layout import Reading, infer_layout
@@ -14,16 +14,18 @@ from selfcompose.data.samples import Samples
 _SCANNED_BYTES = 2**28
 
 
-def inspect(data: Data) -> dict[str, Any]:
+def inspect(data: Data, **given: Any) -> dict[str, Any]:
     """Ranges are of the modulus for complex arrays, and of the first 256 MiB for large ones."""
+    with validating("reading options"):
+        reading = Reading(**given)
     collection = open_data(data)
     arrays = {key: _describe(array) for key, array in collection.arrays.items()}
     try:
-        inputs, target = choose_keys(collection, Reading())
-        layout = infer_layout(inputs, target, Reading())
+        inputs, target = choose_keys(collection, reading)
+        layout = infer_layout(inputs, target, reading)
         verdict = f"{len(Samples.of([*inputs, target], layout))} samples of {layout.describe()}"
         for array in (*inputs, target):
-            if arrays[array.key]["not_finite"]:
+            if arrays.get(array.key, {}).get("not_finite"):
                 raise InputError(f"{array} holds values that are not finite")
     except InputError as error:
         verdict = f"would stop: {error}"
@@ -45,6 +47,7 @@ def _describe(array: Array) -> dict[str, Any]:
             break
     return {
         "shape": list(array.shape),
+        "files": len(array.files) or 1,
         "dtype": array.dtype.name,
         "min": min(lows, default=None),
         "max": max(highs, default=None),

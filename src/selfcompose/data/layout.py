@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from math import prod
 from typing import Literal
 
+from pydantic import PositiveInt
+
 from selfcompose.core.config import Config
 from selfcompose.core.errors import InputError
 from selfcompose.data.arrays import Array
@@ -22,8 +24,9 @@ class Reading(Config):
     target: str | None = None
     dims: Literal[1, 2, 3] | None = None
     channel_axis: Literal["first", "last"] | None = None
-    sample_axis: Literal["first", "last"] | None = None
+    sample_axis: Literal["first", "last", "files"] | None = None
     many_sources: bool | None = None
+    subsample: PositiveInt = 1
 
 
 class Field(Config):
@@ -61,7 +64,12 @@ class Layout(Config):
     grid: Shape
     many_sources: bool = False
     """The last input and the target have an axis of sources after the sample axis."""
+    shared_sources: bool = False
+    """One set of sources, with no sample axis, serves every medium."""
     samples_last: bool = False
+    samples_in_files: bool = False
+    subsample: PositiveInt = 1
+    """`grid` is the training data's, taken with this stride."""
 
     def lead_axes(self, field: Field) -> int:
         """How many axes come before one sample of `field`."""
@@ -85,12 +93,22 @@ class Layout(Config):
             raise InputError(f"{name} has shape {shape}, but the model takes {expected}")
         ratios = [new / old for new, old in zip(found[0][2], self.grid, strict=True)]
         if not any_grid:
-            cause = "it is tied to that grid's spacing; train on this grid, or use fno-self"
+            cause = "it is tied to that grid's spacing; pass --resample, or train on this grid"
         elif max(ratios) > _SAME_SHAPE * min(ratios):
             cause = "a grid of other proportions is another domain"
         else:
             return found[0]
         raise InputError(f"{name} has shape {shape}, but the model takes {expected}: {cause}")
+
+    def subsampled(self, field: Field, array: Array) -> Array:
+        """Data on the grid that the training data had are thinned as those were."""
+        for lead in range(self.lead_axes(field) + 1 if self.subsample > 1 else 0):
+            for reading, grid in field.readings(array.shape[lead:], len(self.grid)):
+                if strided(grid, self.subsample) == self.grid:
+                    whole, thin = [slice(None)], [slice(None, None, self.subsample)]
+                    before, after = lead + len(reading.before), len(reading.after)
+                    return array.indexed(whole * before + thin * len(grid) + whole * after)
+        return array
 
     def describe(self) -> str:
         def side(fields: Sequence[Field]) -> str:
@@ -118,23 +136,35 @@ def infer_layout(inputs: Sequence[Array], target: Array, reading: Reading) -> La
             "the last; pass --sample-axis first or --sample-axis last"
         )
     if samples_last:
+        if odd := next((a for a in arrays if a.files or a.key.endswith("]")), None):
+            raise InputError(f"{odd}: with the samples last, it must be one whole array")
         arrays = [array.with_last_axis_first() for array in arrays]
     shapes = [array.shape[1:] for array in arrays]
     many_sources = reading.many_sources
     if many_sources is None:
         many_sources = _has_source_axis(arrays)
+    shared = many_sources and len(inputs) > 1 and arrays[-2].shape == shapes[-1]
     if many_sources:
         if len(inputs) < 2:
             raise InputError(f"{target}: --many-sources needs two inputs, a medium and a source")
-        shapes[-2:] = [shape[1:] for shape in shapes[-2:]]
+        shapes[-2:] = [shapes[-2][0 if shared else 1 :], shapes[-1][1:]]
     grid, fields = _share_grid(arrays, shapes, reading)
+    if min(grid) <= reading.subsample:
+        raise InputError(f"--subsample {reading.subsample} leaves too little of a grid of {grid}")
     return Layout(
         inputs=fields[:-1],
         target=fields[-1],
-        grid=grid,
+        grid=strided(grid, reading.subsample),
         many_sources=many_sources,
+        shared_sources=shared,
         samples_last=samples_last,
+        samples_in_files=reading.sample_axis == "files",
+        subsample=reading.subsample,
     )
+
+
+def strided(grid: Shape, stride: int) -> Shape:
+    return tuple(-(-size // stride) for size in grid)
 
 
 def may_end_with_samples(array: Array) -> bool:

@@ -8,9 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
+from selfcompose.core.checks import MAX_POINTS
 from selfcompose.core.errors import InputError
 from selfcompose.data.arrays import Array, Values, require_finite
 from selfcompose.data.formats import READERS
+from selfcompose.data.joining import file_shape
 from selfcompose.data.layout import may_end_with_samples
 from selfcompose.data.reading import Collection, Data, open_data
 from selfcompose.data.text import read_grid, read_table
@@ -18,7 +20,6 @@ from selfcompose.data.text import read_grid, read_table
 COEFFICIENT_KEYS = ("coeff", "coefficient", "nu", "a", "x", "input")
 SOURCE_KEYS = ("source", "f", "forcing", "rhs")
 SPEED_KEYS = ("speed", "sos", "vel", "velocity", "c", "mat", "slice", "data")
-MAX_POINTS = 2**25
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class Maps:
 def open_maps(data: Data, names: tuple[str, ...], key: str | None, dims: int | None) -> Maps:
     """Without a key, takes the only map in the data, or else one with a customary name."""
     array = _choose(open_data(data), names, key)
+    array = array.by_file() if len(file_shape(array) or ()) == (dims or 2) else array
     shape = array.shape
     if dims is None and len(shape) == 3 and (len(set(shape)) == 1 or may_end_with_samples(array)):
         raise InputError(

@@ -2,16 +2,18 @@
 
 import glob
 import os
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import prod
 from pathlib import Path
 from typing import Any
 
 from selfcompose.core.errors import InputError
-from selfcompose.data.arrays import Array, concatenate, reading
+from selfcompose.data.arrays import Array, reading
 from selfcompose.data.formats import READERS, as_numpy
+from selfcompose.data.joining import join
 from selfcompose.data.names import natural_order
+from selfcompose.data.picks import pick, split_key
 
 Data = Any
 """A path or several, a mapping of names to arrays, or a sequence `(*inputs, target)` of arrays."""
@@ -27,11 +29,23 @@ class Collection:
     arrays: dict[str, Array]
 
     def find(self, key: str) -> Array | None:
-        """By exact name, or else regardless of letter case and enclosing groups."""
+        """By exact name, or else regardless of letter case and enclosing groups.
+
+        A group or folder stands for the only array in it, and a joined file for itself.
+        """
         if key in self.arrays:
             return self.arrays[key]
+        name, brackets = split_key(key)
+        if brackets is not None:
+            whole = self.find(name)
+            return whole and pick(whole, brackets)
         wanted = "/" + key.lower().lstrip("/")
-        found = [a for name, a in self.arrays.items() if f"/{name.lower()}".endswith(wanted)]
+        paths = {f"/{name.lower()}": array for name, array in self.arrays.items()}
+        found = (
+            [array for path, array in paths.items() if path.endswith(wanted)]
+            or [array for path, array in paths.items() if path.startswith(f"{wanted}/")]
+            or [file for array in paths.values() for file in array.files if file.key == key]
+        )
         return found[0] if len(found) == 1 else None
 
     def get(self, key: str) -> Array:
@@ -42,7 +56,10 @@ class Collection:
 
     def fields(self) -> list[Array]:
         """The arrays that are more than a single number."""
-        return [array for array in self.arrays.values() if array.nbytes > array.dtype.itemsize]
+        return [a for a in self.arrays.values() if prod((a.files or [a])[0].shape) > 1]
+
+    def by_file(self) -> "Collection":
+        return Collection(self.origin, {key: a.by_file() for key, a in self.arrays.items()})
 
     def listing(self) -> str:
         shown = [f"'{key}' {array.shape}" for key, array in self.arrays.items()]
@@ -50,31 +67,21 @@ class Collection:
 
 
 def open_data(data: Data) -> Collection:
-    """Arrays of the same name in several files are joined along their first axis."""
     if isinstance(data, Collection):
         return data
     items = data if isinstance(data, list | tuple) else [data]
     if items and all(isinstance(item, str | os.PathLike) for item in items):
         origin = ", ".join(map(str, items))
-        arrays = [array for path in _expand(items) for array in _read_file(path)]
+        arrays = [array for item in items for array in _read_all(Path(item))]
     else:
         origin = "the data"
         named = data if isinstance(data, Mapping) else _name(items)
         with reading(origin):
             arrays = [Array.of(origin, key, as_numpy(value)) for key, value in named.items()]
-    parts = defaultdict(list)
-    for array in arrays:
-        if array.dtype.kind in "biufc" and array.nbytes and array.key != FORMAT_KEY:
-            parts[array.key].append(array)
-    if not parts:
+    arrays = [a for a in arrays if a.dtype.kind in "biufc" and a.nbytes and a.key != FORMAT_KEY]
+    if not arrays:
         raise InputError(f"{origin}: holds no numeric arrays")
-    return Collection(
-        origin,
-        {
-            key: concatenate(same, origin, key) if len(same) > 1 and same[0].shape else same[0]
-            for key, same in parts.items()
-        },
-    )
+    return Collection(origin, join(arrays, origin))
 
 
 def _name(items: Sequence[Any]) -> dict[str, Any]:
@@ -84,21 +91,23 @@ def _name(items: Sequence[Any]) -> dict[str, Any]:
     return dict(zip([*names, "target"], items, strict=False))
 
 
-def _expand(patterns: Sequence[str | os.PathLike[str]]) -> Iterator[Path]:
-    for pattern in map(Path, patterns):
-        if pattern.is_dir():
-            paths = [
-                path
-                for path in pattern.iterdir()
-                if READERS.get(path.suffix.lower()) not in (None, READERS[".txt"])
-                and not path.name.startswith(".")
-            ]
-        else:
-            paths = [pattern] if pattern.exists() else list(map(Path, glob.glob(str(pattern))))
-        if not paths:
-            cause = "holds no data files" if pattern.is_dir() else "no such file"
-            raise InputError(f"{pattern}: {cause}")
-        yield from sorted(paths, key=lambda path: natural_order(str(path)))
+def _read_all(pattern: Path) -> Iterator[Array]:
+    """Arrays in a folder's subfolders are named after those, so train/ and test/ stay apart."""
+    if pattern.is_dir():
+        paths = [
+            path
+            for path in (*pattern.glob("[!.]*"), *pattern.glob("[!.]*/[!.]*"))
+            if READERS.get(path.suffix.lower()) not in (None, READERS[".txt"])
+        ]
+    else:
+        paths = [pattern] if pattern.exists() else list(map(Path, glob.glob(str(pattern))))
+    if not paths:
+        raise InputError(
+            f"{pattern}: {'holds no data files' if pattern.is_dir() else 'no such file'}"
+        )
+    for path in sorted(paths, key=lambda path: natural_order(str(path))):
+        group = f"{path.parent.name}/" * (path.parent.parent == pattern != path.parent)
+        yield from (replace(array, key=group + array.key) for array in _read_file(path))
 
 
 def _read_file(path: Path) -> list[Array]:

@@ -27,19 +27,24 @@ class Samples:
     """The data was one sample, with no sample axis."""
 
     @classmethod
-    def of(cls, arrays: Sequence[Array], layout: Layout, any_grid: bool = False) -> "Samples":
+    def of(
+        cls, arrays: Sequence[Array], layout: Layout, any_grid: bool = False, subsample: bool = True
+    ) -> "Samples":
         fields = [*layout.inputs, layout.target]
-        aligned, single, grids = [], [], set()
+        aligned: list[Array] = []
+        single, grids = [], set()
         for field, array in zip(fields, arrays, strict=False):
             if layout.samples_last and len(array.shape) > len(field.shape(layout.grid)):
                 array = array.with_last_axis_first()
+            array = layout.subsampled(field, array) if subsample else array
             lead, _, grid = layout.locate(field, array.shape, array, any_grid)
             missing = layout.lead_axes(field) - len(lead)
             if missing not in (0, 1):
                 raise InputError(f"{array} has shape {array.shape}, unlike {layout.describe()}")
             if array.dtype.kind == "c" and not field.is_complex:
                 raise InputError(f"{array} is complex, but the model was trained on real values")
-            aligned.append(array.as_one_row() if missing else array)
+            shared = layout.shared_sources and field is layout.inputs[-1]
+            aligned.append(array.repeated(len(aligned[0]) if shared else 1) if missing else array)
             single.append(bool(missing))
             grids |= {grid} - {()}
         for array in aligned:
@@ -47,6 +52,8 @@ class Samples:
                 raise InputError(
                     f"{array} has {len(array)} samples, "
                     f"but '{aligned[0].key}' has {len(aligned[0])}"
+                    + "; if these sources serve every medium, pass --many-sources"
+                    * (array.shape == aligned[-1].shape[1:])
                 )
         if len(grids) > 1:
             raise InputError(f"{aligned[-1]} and '{aligned[0].key}' are on different grids")

@@ -50,8 +50,7 @@ class Ultrasound(Breasts):
     def sample(self, rng: np.random.Generator, index: int) -> dict[str, Values]:
         speed = super().sample(rng, index)["speed"]
         acoustics = Acoustics(torch.from_numpy(speed), self.spacing, self.frequency)
-        radius = _RING_SHARE * self.resolution * self.spacing
-        points = acoustics.indices(ring_positions(self.sources, radius, self.dims))
+        points = acoustics.indices(ring_positions(self.sources, self.radius, self.dims))
         scatterer = Scatterer(acoustics.wavenumber, acoustics.potential(torch.complex128))
         solver = Reference(scatterer, _RESIDUAL)
         batches = np.array_split(points, -(-len(points) // solver.batch))
@@ -64,6 +63,10 @@ class Ultrasound(Breasts):
         return {"speed": speed} | {
             k: (acoustics.scale * v).to(torch.complex64).numpy() for k, v in fields.items()
         }
+
+    @property
+    def radius(self) -> float:
+        return _RING_SHARE * self.resolution * self.spacing
 
     @property
     def points(self) -> int:

@@ -31,8 +31,9 @@ class AdaConv(nn.Module):
         return torch.cat([gate, gate], dim=1) if self.filter.is_complex else gate
 
     def forward(self, gate: Tensor, fields: Tensor) -> Tensor:
-        """`fields` holds each medium's sources one after another along its first axis."""
-        filtered: Tensor = self.filter(fields)
-        if len(fields) == len(gate):
-            return filtered * gate
-        return (filtered.unflatten(0, (len(gate), -1)) * gate.unsqueeze(1)).flatten(0, 1)
+        return gated(gate, self.filter(fields))
+
+
+def gated(gate: Tensor, fields: Tensor) -> Tensor:
+    """`fields` holds each medium's sources one after another along its first axis."""
+    return (fields.unflatten(0, (gate.shape[0], -1)) * gate.unsqueeze(1)).flatten(0, 1)

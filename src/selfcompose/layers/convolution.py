@@ -12,6 +12,7 @@ _TRANSPOSED = {
     2: functional.conv_transpose2d,
     3: functional.conv_transpose3d,
 }
+_LINEAR = {1: "linear", 2: "bilinear", 3: "trilinear"}
 _AVERAGE = {1: functional.avg_pool1d, 2: functional.avg_pool2d, 3: functional.avg_pool3d}
 
 
@@ -21,6 +22,8 @@ class _Filter(nn.Module):
     A complex bank acts on fields stored as their real parts followed by their imaginary parts,
     and is linear over the complex numbers. Channel counts include both parts.
     """
+
+    periodic = False
 
     def __init__(self, dims: int, rows: int, columns: int, size: int, is_complex: bool) -> None:
         super().__init__()
@@ -55,16 +58,21 @@ class Convolution(_Filter):
         size: int = 3,
         *,
         stride: int = 1,
+        dilation: int = 1,
         bias: bool = False,
         is_complex: bool = False,
     ) -> None:
         super().__init__(dims, outputs, inputs, size, is_complex)
-        self.stride, self.padding = stride, size // 2
+        self.stride, self.dilation, self.padding = stride, dilation, dilation * ((size - 1) // 2)
         bound = (inputs * size**dims) ** -0.5
         self.bias = nn.Parameter(torch.empty(outputs).uniform_(-bound, bound)) if bias else None
 
     def forward(self, fields: Tensor) -> Tensor:
-        return _CONVOLVE[self.dims](fields, self.kernel(), self.bias, self.stride, self.padding)
+        padding = self.padding
+        if self.periodic and padding:
+            fields, padding = _wrap(fields, padding), 0
+        convolve = _CONVOLVE[self.dims]
+        return convolve(fields, self.kernel(), self.bias, self.stride, padding, self.dilation)
 
 
 class Prolongation(_Filter):
@@ -77,7 +85,8 @@ class Prolongation(_Filter):
         self.output_padding = size % 2
 
     def forward(self, fields: Tensor, grid: Sequence[int]) -> Tensor:
-        fine = _TRANSPOSED[self.dims](fields, self.kernel(), None, 2, 1, self.output_padding)
+        fields, padding = (_wrap(fields, 1), 3) if self.periodic else (fields, 1)
+        fine = _TRANSPOSED[self.dims](fields, self.kernel(), None, 2, padding, self.output_padding)
         return crop(fine, grid)
 
 
@@ -110,9 +119,39 @@ def crop(fields: Tensor, grid: Sequence[int]) -> Tensor:
     return fields[:, :, *map(slice, grid)]
 
 
-def average_down(fields: Tensor) -> Tensor:
+def pad_to_multiple(fields: Tensor, multiple: int) -> Tensor:
+    """Zeros after each axis."""
+    sides = [side for size in fields.shape[:1:-1] for side in (0, -size % multiple)]
+    return functional.pad(fields, sides) if any(sides) else fields
+
+
+def resize(fields: Tensor, grid: Sequence[int], periodic: bool = False) -> Tensor:
+    """By linear interpolation. The outermost points stay; on a periodic grid, the first does."""
+    if fields.shape[2:] == tuple(grid):
+        return fields
+    if periodic:
+        closed = functional.pad(fields, [0, 1] * len(grid), mode="circular")
+        return crop(resize(closed, [size + 1 for size in grid]), grid)
+    return functional.interpolate(fields, tuple(grid), mode=_LINEAR[len(grid)], align_corners=True)
+
+
+def average_down(fields: Tensor, periodic: bool = False) -> Tensor:
     """Average onto the points of a stride-2 restriction."""
     dims = fields.ndim - 2
     # Replicating the edge first also serves axes shorter than the window.
-    padded = functional.pad(fields, [1, 1] * dims, mode="replicate")
+    padded = functional.pad(fields, [1, 1] * dims, mode="circular" if periodic else "replicate")
     return _AVERAGE[dims](padded, 3, 2)
+
+
+def make_periodic(network: nn.Module) -> None:
+    """Have every convolution see the opposite side of the grid, in place of zeros."""
+    for module in network.modules():
+        if isinstance(module, _Filter):
+            module.periodic = True
+
+
+def _wrap(fields: Tensor, cells: int) -> Tensor:
+    for axis in range(2, fields.ndim):
+        ends = fields.narrow(axis, -cells, cells), fields.narrow(axis, 0, cells)
+        fields = torch.cat([ends[0], fields, ends[1]], dim=axis)
+    return fields

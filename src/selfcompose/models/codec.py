@@ -13,6 +13,7 @@ from selfcompose.core.errors import InputError
 from selfcompose.data.arrays import Array
 from selfcompose.data.layout import Field, Layout, Shape
 from selfcompose.data.samples import Samples
+from selfcompose.layers.convolution import resize
 
 
 class Packed(NamedTuple):
@@ -20,18 +21,23 @@ class Packed(NamedTuple):
     """Shaped (sample, channel, *grid), real parts before imaginary ones."""
     lead: Shape
     """The sample and source axes that were flattened into the first."""
+    grid: Shape
+    """The one that the values were given on."""
 
 
 @dataclass(frozen=True)
 class Codec:
     layout: Layout
-    linear_in_source: bool = False
+    separate_source: bool = False
     any_grid: bool = False
     knows_equation: bool = False
+    periodic: bool = False
+    resample: bool = False
+    """Take any grid over the same domain, by interpolation if the network is tied to its own."""
 
     @property
     def has_source(self) -> bool:
-        return self.linear_in_source and len(self.layout.inputs) > 1
+        return self.separate_source and len(self.layout.inputs) > 1
 
     @property
     def problem(self) -> Problem:
@@ -56,7 +62,8 @@ class Codec:
 
     def samples(self, arrays: Sequence[Array]) -> Samples:
         """The inputs and perhaps the target, refused if the model cannot take them."""
-        return Samples.of(arrays, self.layout, self.any_grid).checked(positive=self.knows_equation)
+        samples = Samples.of(arrays, self.layout, self.any_grid or self.resample, not self.resample)
+        return samples.checked(positive=self.knows_equation)
 
     def inputs(self, arrays: Sequence[Tensor]) -> tuple[Packed, Packed | None]:
         """The coefficient, and the source if the network keeps one apart."""
@@ -71,37 +78,42 @@ class Codec:
         fields = self.layout.inputs
         parts = [self._pack(field, array) for field, array in zip(fields, arrays, strict=False)]
         if len(parts) == 1:
-            return parts[0]
+            return self._on_own_grid(parts[0])
         widest = max(parts, key=lambda part: len(part.lead))
-        grid = max((part.values.shape[2:] for part in parts), key=prod)
+        grid = max((part.grid for part in parts), key=prod)
         spread = []
         for field, part in zip(fields, parts, strict=False):
             _require_fit(field, part, widest.lead, grid)
-            repeated = part.values.repeat_interleave(prod(widest.lead[len(part.lead) :]), dim=0)
-            spread.append(repeated.expand(-1, -1, *grid))
-        return Packed(torch.cat(spread, dim=1), widest.lead)
+            repeats = prod(widest.lead[len(part.lead) :])
+            spread.append(part.values[:, None].expand(-1, repeats, -1, *grid).flatten(0, 1))
+        return self._on_own_grid(Packed(torch.cat(spread, dim=1), widest.lead, grid))
 
     def source(self, array: Tensor, coefficient: Packed) -> Packed:
         source = self._pack(self.source_field, array)
-        grid = coefficient.values.shape[2:]
+        grid = coefficient.grid
         _require_fit(self.source_field, source, source.lead, grid)
         _require_fit(self.layout.inputs[0], coefficient, source.lead, grid)
-        return Packed(source.values.expand(-1, -1, *grid), source.lead)
+        return self._on_own_grid(Packed(source.values.expand(-1, -1, *grid), source.lead, grid))
 
     def target(self, array: Tensor) -> Tensor:
         return self._pack(self.layout.target, array).values
 
-    def unpack(self, solution: Tensor, lead: Shape) -> Tensor:
-        """A network's output in the training target's layout."""
-        field, grid = self.layout.target, tuple(solution.shape[2:])
+    def unpack(self, solution: Tensor, like: Packed) -> Tensor:
+        """A network's output in the training target's layout, with the samples of an input."""
+        field, (_, lead, grid) = self.layout.target, like
+        solution = resize(solution, grid, self.periodic)
         if field.is_complex:
             solution = torch.complex(*solution.chunk(2, dim=1))
         split = solution.unflatten(1, (prod(field.before), prod(field.after)))
         return split.movedim(2, -1).reshape(*lead, *field.shape(grid))
 
+    def _on_own_grid(self, packed: Packed) -> Packed:
+        grid = packed.grid if self.any_grid else self.layout.grid
+        return packed._replace(values=resize(packed.values, grid, self.periodic))
+
     def _pack(self, field: Field, array: Tensor) -> Packed:
         shape, name = tuple(array.shape), f"'{field.key}'"
-        lead, found, grid = self.layout.locate(field, shape, name, self.any_grid)
+        lead, found, grid = self.layout.locate(field, shape, name, self.any_grid or self.resample)
         if array.is_complex() and not field.is_complex:
             raise InputError(f"{name} is complex, but the model was trained on real values")
         grid = grid or (1,) * len(self.layout.grid)
@@ -110,11 +122,11 @@ class Codec:
         if field.is_complex:
             imaginary = values.imag if values.is_complex() else torch.zeros_like(values)
             values = torch.cat([values.real, imaginary], dim=1)
-        return Packed(values, lead)
+        return Packed(values, lead, grid)
 
 
 def _require_fit(field: Field, part: Packed, lead: Shape, grid: Sequence[int]) -> None:
     if part.lead != lead[: len(part.lead)]:
         raise InputError(f"'{field.key}' has {part.lead} samples where another input has {lead}")
-    if field.on_grid and part.values.shape[2:] != grid:
+    if field.on_grid and part.grid != grid:
         raise InputError(f"'{field.key}' is not on the other inputs' grid, {tuple(grid)}")

@@ -1,6 +1,8 @@
 """A trained model: physical units, in the layout of the data that it was trained on."""
 
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -22,9 +24,10 @@ def codec_for(
     if architecture is not None:
         return Codec(
             layout,
-            architecture.linear_in_source,
+            architecture.separate_source,
             architecture.any_grid,
             architecture.knows_equation,
+            architecture.periodic,
         )
     return Codec(layout, hasattr(getattr(network, "backbone", None), "prepare"))
 
@@ -59,6 +62,12 @@ class Operator(nn.Module):
     def device(self) -> torch.device:
         return next(self.buffers()).device
 
+    def resampled(self) -> "Operator":
+        """The same model for any grid over the same domain, with results on the grid given."""
+        model = copy(self)
+        model.codec = replace(self.codec, resample=True)
+        return model
+
     def network(self, depth: int) -> SelfComposing:
         for network, depths in zip(self.networks, self.served, strict=True):
             if depth in depths or (self.codec.knows_equation and self.depth in depths):
@@ -73,7 +82,7 @@ class Operator(nn.Module):
         depth = self.depth if depth is None else depth
         coefficient, source = self._pack(inputs)
         solution = self.network(depth)(coefficient.values, source and source.values, depth=depth)
-        return self.codec.unpack(solution, (source or coefficient).lead)
+        return self.codec.unpack(solution, source or coefficient)
 
     def iterates(self, *inputs: Any) -> Iterator[Tensor]:
         """The solution at each depth that the model has, in turn."""
@@ -82,7 +91,7 @@ class Operator(nn.Module):
         for depths in every if self.codec.knows_equation else sorted(self.served):
             medium = self.network(depths[0]).prepare(coefficient.values)
             for state in medium.states_at(source and source.values, depths):
-                yield self.codec.unpack(medium.read(state), (source or coefficient).lead)
+                yield self.codec.unpack(medium.read(state), source or coefficient)
 
     def prepare(self, *media: Any, depth: int | None = None) -> Callable[..., Tensor]:
         """Do the medium's share of the work once. Call the result with the sources."""
@@ -94,7 +103,7 @@ class Operator(nn.Module):
 
         def solve(sources: Any) -> Tensor:
             source = self.codec.source(to_tensors([sources], self.device)[0], coefficient)
-            return self.codec.unpack(medium(source.values, depth=depth), source.lead)
+            return self.codec.unpack(medium(source.values, depth=depth), source)
 
         return solve
 

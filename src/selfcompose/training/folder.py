@@ -17,7 +17,7 @@ from selfcompose.training.trainer import Trainer, Weights
 STATE_FILE = "state.safetensors"
 LOG_FILE = "log.jsonl"
 _SECONDS_BETWEEN_SAVES = 2.0
-_FREE_ON_RESUME = ("recompute",)
+_FREE_ON_RESUME = ("recompute", "accumulate")
 _FREE_ON_EXTENSION = (*BUDGETS, "depths", "target_error", "min_gain", "learning_rate")
 
 

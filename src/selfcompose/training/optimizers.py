@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim import AdamW, Optimizer
+from torch.optim import Adam, AdamW, Optimizer
 
 from selfcompose.training.settings import Settings
 
@@ -15,8 +15,9 @@ _LARGEST_FACTOR = 256
 
 def make_optimizer(parameters: Iterable[nn.Parameter], settings: Settings) -> Optimizer:
     rate, decay = settings.learning_rate, settings.weight_decay
-    if settings.optimizer == "adamw":
-        return AdamW(parameters, rate, weight_decay=decay)
+    if settings.optimizer != "soap":
+        kind = Adam if settings.optimizer == "adam" else AdamW
+        return kind(parameters, rate, weight_decay=decay, fused=True)
     # Imported here because it takes over a second.
     from pytorch_optimizer import SOAP
 

@@ -32,6 +32,8 @@ class Record(BaseModel):
     fingerprint: str
     planned: list[int]
     """The depths of the current leg. A run has one leg, and one more for each extension."""
+    inherited: list[int] = []
+    """Shallower depths that the starting weights served, and are to go on serving."""
     leg_start: Mark = Mark()
     now: Mark = Mark()
     bfloat16: bool = False
@@ -57,6 +59,13 @@ class Record(BaseModel):
     @property
     def depth(self) -> int:
         return self.planned[self.stage]
+
+    @property
+    def trained_depths(self) -> list[int]:
+        """Those that the stage's loss covers."""
+        if not self.settings.every_depth:
+            return [self.depth]
+        return [*self.inherited, *self.planned[: self.stage + 1]]
 
     @property
     def stage_steps(self) -> int:

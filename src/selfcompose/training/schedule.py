@@ -1,13 +1,15 @@
 """When a stage ends, and the learning rate on the way there."""
 
+from math import cos, pi
 from typing import Protocol
 
 from selfcompose.training.record import Record
+from selfcompose.training.settings import Settings
 
 _WARMUP_STEPS = 20
 _DECAY_SHARE = 0.7
 # Shallow stages only give the deepest its start, so stage i of n ends at (i / n) ** this.
-_STAGE_POWER = 3
+_STAGE_POWER = 5
 
 _PLATEAU_GAIN = 0.05
 _PLATEAU_CHECKS = 3
@@ -25,6 +27,10 @@ class Schedule(Protocol):
         """Called after each check on the validation samples."""
 
     def fraction_done(self, record: Record) -> float: ...
+
+
+def schedule_for(settings: Settings, steps_per_epoch: int) -> Schedule:
+    return (Budget if settings.has_budget else Convergence)(steps_per_epoch)
 
 
 class Budget:
@@ -48,6 +54,8 @@ class Budget:
         else:
             begin, end = _boundary(record, 0), _boundary(record, 1)
             done, steps = (done - begin) / (end - begin), record.stage_steps
+        if record.settings.schedule == "one-cycle":
+            return _one_cycle(done)
         warmup = max((steps + 1) / _WARMUP_STEPS, done / (1 - _DECAY_SHARE))
         return max(0.0, min(warmup, 1.0, (1 - done) / _DECAY_SHARE))
 
@@ -56,6 +64,13 @@ class Budget:
 
     def observe(self, record: Record) -> None:
         """A budget takes no notice of the errors."""
+
+
+def _one_cycle(done: float) -> float:
+    """The rates of torch's OneCycleLR with its defaults."""
+    start, peak, end = 1 / 25, 0.3, 1 / 25e4
+    low, away = (start, 1 - done / peak) if done < peak else (end, (done - peak) / (1 - peak))
+    return low + (1 - low) * (1 + cos(pi * min(away, 1))) / 2
 
 
 def _boundary(record: Record, offset: int) -> float:

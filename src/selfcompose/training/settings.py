@@ -21,19 +21,23 @@ class Settings(Reading):
 
     model: str | None = None
     options: dict[str, Any] = Field(default_factory=dict)
+    start: str | None = None
 
     depths: tuple[int, ...] | None = None
     minutes: float | None = Field(None, gt=0)
     epochs: int | None = Field(None, gt=0)
+    clock: Literal["wall", "processor"] = "wall"
     target_error: float | None = Field(None, gt=0)
     min_gain: float | None = Field(None, ge=0, lt=1)
     every_depth: bool = True
 
-    loss: Literal["mse", "l2", "h1"] = "h1"
-    optimizer: Literal["soap", "adamw"] = "soap"
+    loss: Literal["mse", "l2", "h1", "banded-h1", "h1+l2"] = "h1+l2"
+    optimizer: Literal["soap", "adamw", "adam"] = "soap"
+    schedule: Literal["linear", "one-cycle"] = "linear"
     learning_rate: float = Field(4e-3, gt=0)
     weight_decay: float = Field(1e-2, ge=0)
     batch_size: int | None = Field(None, gt=0)
+    accumulate: int = Field(1, gt=0)
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     recompute: bool = False
     validation_share: float = Field(0.1, gt=0, lt=1)
@@ -46,13 +50,18 @@ class Settings(Reading):
             return cls(**given)
 
     def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
-        """Replace the general defaults, but nothing that the user set."""
+        """Replace defaults, but nothing that the user set. Later defaults can replace these."""
         unset = {key: value for key, value in defaults.items() if key not in self.model_fields_set}
-        return self.model_copy(update=unset)
+        return self.model_construct(self.model_fields_set, **dict(self) | unset)
 
     @property
     def has_budget(self) -> bool:
         return self.minutes is not None or self.epochs is not None
+
+    @field_validator("start", mode="before")
+    @classmethod
+    def _path_as_text(cls, start: Any) -> Any:
+        return str(start) if isinstance(start, Path) else start
 
     @field_validator("depths", mode="before")
     @classmethod
@@ -72,6 +81,8 @@ class Settings(Reading):
     def _check(self) -> Self:
         if self.minutes is not None and self.epochs is not None:
             raise ValueError("give minutes or epochs, not both")
+        if self.schedule == "one-cycle" and not self.has_budget:
+            raise ValueError("a one-cycle schedule needs minutes or epochs")
         if self.depths is not None:
             rising = list(self.depths) == sorted(set(self.depths))
             if not (self.depths and rising and 1 <= self.depths[0] <= self.depths[-1] <= MAX_DEPTH):

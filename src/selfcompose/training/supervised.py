@@ -1,6 +1,7 @@
 """Learning from pairs of inputs and targets."""
 
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from functools import lru_cache
 from math import ceil, prod
 
@@ -10,35 +11,41 @@ from torch import Tensor
 
 from selfcompose.core.composition import SelfComposing
 from selfcompose.core.errors import InputError
-from selfcompose.core.metrics import h1_norm, l2_norm
+from selfcompose.core.metrics import banded_h1_norm, h1_norm, l2_norm
 from selfcompose.data.samples import Item, Samples
 from selfcompose.data.statistics import Moments, fingerprint, split_by_medium
 from selfcompose.evaluation import widened
 from selfcompose.models.codec import Codec
 from selfcompose.models.operator import to_tensors
 from selfcompose.training.settings import Settings
+from selfcompose.training.team import Share, Team
 
 _POINTS_PER_STEP = 2**14
 _BATCH_RANGE = (2, 32)
 _SOURCES_PER_MEDIUM = 4
+_NORMS = {
+    # H1 alone hardly sees a smooth error, and L2 alone is slow to teach the detail.
+    "h1+l2": (h1_norm, l2_norm),
+    "h1": (h1_norm,),
+    "banded-h1": (banded_h1_norm,),
+    "l2": (l2_norm,),
+}
 
 
 class Supervised:
-    def __init__(
-        self, samples: Samples, codec: Codec, settings: Settings, device: torch.device
-    ) -> None:
-        self.samples, self.codec, self.settings, self.device = samples, codec, settings, device
+    def __init__(self, samples: Samples, codec: Codec, settings: Settings, team: Team) -> None:
+        self.samples, self.codec, self.settings, self.device = samples, codec, settings, team.device
         self.split = split_by_medium(
             samples, settings.validation_share, settings.max_validation, settings.seed
         )
         self.fingerprint = fingerprint(*samples.arrays)
-        fields = settings.batch_size or int(
-            np.clip(_POINTS_PER_STEP // prod(samples.layout.grid), *_BATCH_RANGE)
-        )
-        run = min(samples.sources, settings.batch_size or _SOURCES_PER_MEDIUM)
-        self.items = samples.items(self.split.training, run)
-        # Runs of unequal length cannot share a batch.
-        self.batch = max(1, fields // run) if samples.sources % run == 0 else 1
+        # Runs of unequal length could not share a batch.
+        longest = min(_SOURCES_PER_MEDIUM, settings.batch_size or _SOURCES_PER_MEDIUM)
+        self.run = max(n for n in range(1, longest + 1) if samples.sources % n == 0)
+        usual = int(np.clip(_POINTS_PER_STEP // prod(samples.layout.grid), *_BATCH_RANGE))
+        fields = settings.batch_size or max(usual, team.size * settings.accumulate * self.run)
+        self.items = samples.items(self.split.training, self.run)
+        self.batch = fields // self.run
         self.steps_per_epoch = ceil(len(self.items) / self.batch)
         self.coefficient, self.source, self.solution = Moments(), Moments(), Moments()
         for items in samples.batches(self.split.training):
@@ -56,45 +63,59 @@ class Supervised:
         coefficient, source = self.codec.inputs(inputs)
         return coefficient.values, source and source.values, self.codec.target(target)
 
-    def calibrate(self, network: SelfComposing) -> None:
-        """Give a network the data's units. Nothing on a source's path is shifted."""
+    @torch.no_grad()
+    def calibrate(self, network: SelfComposing, served: Sequence[int]) -> None:
+        """Give a network the data's units. A trained one keeps its own, if those serve better."""
+        if not served:
+            return self._set_units(network)
+        weights = deepcopy(network.eval().state_dict())
+        before = self.errors(network, served[-1:], Share())
+        self._set_units(network)
+        if before < self.errors(network, served[-1:], Share()):
+            network.load_state_dict(weights)
+        return None
+
+    def _set_units(self, network: SelfComposing) -> None:
+        """Nothing on a source's path is shifted."""
         units, spread = network.units, self.coefficient.deviation
         constant = self.coefficient.magnitude(is_complex=False)
         units.coefficient.set(self.coefficient.mean, spread.where(spread > 0, constant))
         if self.codec.has_source:
             scale = self.source.magnitude(self.codec.source_field.is_complex)
             units.source.set(torch.zeros_like(scale), scale)
-        if self.codec.linear_in_source:
+        if self.codec.separate_source:
             units.solution.set(torch.zeros_like(self.magnitude), self.magnitude)
         else:
             units.solution.set(self.solution.mean, self.solution.deviation)
         network.calibrate(*self.read(next(self.samples.batches(self.split.training))))
 
-    def losses(self, network: SelfComposing, step: int, depths: Sequence[int]) -> list[Tensor]:
+    def losses(
+        self, network: SelfComposing, step: int, depths: Sequence[int], share: Share
+    ) -> list[Tensor]:
         epoch, index = divmod(step, self.steps_per_epoch)
         order = _shuffled(self.settings.seed, epoch, len(self.items))
-        chosen = order[index * self.batch : (index + 1) * self.batch]
+        chosen, weight = share.of(order[index * self.batch : (index + 1) * self.batch])
         coefficient, source, target = self.read([self.items[i] for i in chosen])
         # In units of each channel's size, small channels count as much as large ones.
         scaled = (target / self.magnitude).float()
-        norm = h1_norm if self.settings.loss == "h1" else l2_norm
-        size = _or_typical(norm(scaled), 1.0)
+        sizes = {n: _or_typical(n(scaled), 1.0) for n in _NORMS.get(self.settings.loss, ())}
         losses = []
         for solution in _at_depths(network, coefficient, source, depths):
             error = ((solution - target) / self.magnitude).float()
-            mse = self.settings.loss == "mse"
-            losses.append(error.square().mean() if mse else (norm(error) / size).mean())
+            each = [norm(error) / size for norm, size in sizes.items()] or [error.square()]
+            losses.append(weight * torch.stack(each).mean())
         return losses
 
-    def errors(self, network: SelfComposing, depths: Sequence[int]) -> list[float]:
+    def errors(self, network: SelfComposing, depths: Sequence[int], share: Share) -> list[float]:
         typical = self.magnitude.square().mean().sqrt().item()
+        rows, weight = share.of(self.split.validation)
         errors = []
-        for items in self.samples.batches(self.split.validation):
+        for items in self.samples.batches(rows):
             coefficient, source, target = self.read(items)
             size = _or_typical(l2_norm(target), typical)
             solutions = _at_depths(network, coefficient, source, depths)
             errors.append(torch.stack([l2_norm(u - target) / size for u in solutions], dim=1))
-        return torch.cat(errors).mean(dim=0).tolist()
+        return (weight * torch.cat(errors).mean(dim=0)).tolist()
 
 
 def _at_depths(

@@ -6,15 +6,20 @@ from typing import Protocol
 from torch import Tensor
 
 from selfcompose.core.composition import SelfComposing
+from selfcompose.training.team import Share
 
 
 class Task(Protocol):
+    """Losses and errors are a share's contributions, which sum to the mean over all samples."""
+
     steps_per_epoch: int
     fingerprint: str
     """Changes when the data does."""
 
-    def losses(self, network: SelfComposing, step: int, depths: Sequence[int]) -> list[Tensor]:
+    def losses(
+        self, network: SelfComposing, step: int, depths: Sequence[int], share: Share
+    ) -> list[Tensor]:
         """The loss at each of `depths`, on a batch that depends on `step` alone."""
 
-    def errors(self, network: SelfComposing, depths: Sequence[int]) -> list[float]:
+    def errors(self, network: SelfComposing, depths: Sequence[int], share: Share) -> list[float]:
         """The validation error at each of `depths`."""

@@ -14,8 +14,9 @@ from selfcompose.core.progress import Progress, silent
 from selfcompose.core.runtime import keep_freed_memory
 from selfcompose.training.optimizers import make_optimizer
 from selfcompose.training.record import Check, Record, StageResult
-from selfcompose.training.schedule import Budget, Convergence, Schedule
+from selfcompose.training.schedule import schedule_for
 from selfcompose.training.task import Task
+from selfcompose.training.team import Gradients, Share, Team
 
 Weights = dict[str, Tensor]
 
@@ -31,35 +32,39 @@ _ROUNDING_MATTERS = 1.1
 
 
 class Trainer:
-    def __init__(self, network: SelfComposing, task: Task, record: Record) -> None:
-        self.network, self.task, self.record = network, task, record
-        self.device = next(network.buffers()).device
+    def __init__(self, network: SelfComposing, task: Task, record: Record, team: Team) -> None:
+        self.network, self.task, self.record, self.team = network, task, record, team
+        self.device = team.device
         self.optimizer = make_optimizer(network.parameters(), record.settings)
         self.average = deepcopy(network).eval()
         self.kept: list[Weights] = []
         """One set for each entry of `record.served`."""
         self.best: Weights = {}
         """Those of the best check in the current stage."""
+        self.best_errors: list[float] = []
+        """Theirs at each trained depth, if measured since the run was last resumed."""
 
     def run(
         self, on_check: Callable[[Check], None] | None = None, progress: Progress = silent
     ) -> None:
         """`on_check` is called at moments from which the run can be resumed."""
         record, epoch = self.record, self.task.steps_per_epoch
-        schedule: Schedule = Budget(epoch) if record.settings.has_budget else Convergence(epoch)
+        schedule = schedule_for(record.settings, epoch)
         interval = min(max(epoch, _CHECK_STEPS[0]), _CHECK_STEPS[1])
         if not record.settings.recompute:
             # Kept memory fragments, which would undo what recomputing saves.
             keep_freed_memory()
         self.network.train().recompute = record.settings.recompute
-        origin = time.perf_counter() - record.now.seconds
+        gradients = Gradients(self.team, self.network, record.settings.accumulate)
+        clock = time.process_time if record.settings.clock == "processor" else time.perf_counter
+        origin = clock() - record.now.seconds
         with torch.random.fork_rng(devices=[self.device] * (self.device.type == "cuda")):
             if record.untrained_error is None:
                 record.untrained_error = self._errors([record.depth])[0]
             while record.finished is None:
-                self._step(record.settings.learning_rate * schedule.rate(record))
+                self._step(gradients, record.settings.learning_rate * schedule.rate(record))
                 record.now.step += 1
-                record.now.seconds = time.perf_counter() - origin
+                record.now.seconds = self.team.sum([clock() - origin])[0] / self.team.size
                 over = schedule.stage_is_over(record)
                 progress(min(schedule.fraction_done(record), 1.0), self._status())
                 if over or record.stage_steps % interval == 0:
@@ -73,7 +78,7 @@ class Trainer:
     def extend(self, depths: Sequence[int]) -> None:
         """Plan deeper stages for a finished run. What it has kept stays as it is."""
         record = self.record
-        record.planned, record.finished = list(depths), None
+        record.planned, record.inherited, record.finished = list(depths), [], None
         record.leg_start = record.now.model_copy()
 
     def publishable(self) -> tuple[list[list[int]], list[Weights], dict[int, float]]:
@@ -86,30 +91,34 @@ class Trainer:
                 return [*record.served, [record.depth]], [*self.kept, self.best], errors
         return record.served, self.kept, record.errors
 
-    def _trained_depths(self) -> list[int]:
-        record = self.record
-        return record.planned[0 if record.settings.every_depth else record.stage : record.stage + 1]
+    def _step(self, backward: Gradients, rate: float) -> None:
+        record, parts = self.record, []
 
-    def _step(self, rate: float) -> None:
-        record = self.record
-        torch.manual_seed(record.settings.seed * 2**32 + record.now.step)
-        with torch.autocast(self.device.type, torch.bfloat16, record.bfloat16):
-            *shallow, deepest = self.task.losses(
-                self.network, record.now.step, self._trained_depths()
-            )
+        def objective(share: Share) -> Tensor:
+            with torch.autocast(self.device.type, torch.bfloat16, record.bfloat16):
+                *shallow, deepest = self.task.losses(
+                    self.network, record.now.step, record.trained_depths, share
+                )
+            parts.append(deepest.item())
+            return deepest + _SHALLOW_WEIGHT * sum(shallow)
+
+        torch.manual_seed(record.settings.seed * 2**32 + record.now.step + (self.team.rank << 24))
         self.optimizer.zero_grad()
-        (deepest + _SHALLOW_WEIGHT * sum(shallow)).backward()
+        backward.of(objective)
+        (loss,) = self.team.sum([sum(parts)])
         gradients = [p.grad for p in self.network.parameters() if p.grad is not None]
         size = torch.nn.utils.get_total_norm(gradients).item()
-        if not isfinite(size + deepest.item()):
+        if not isfinite(size + loss):
             raise self._diverged("the loss or its gradient is not finite")
-        # Measuring against the first gradient keeps the optimiser's epsilon out of the result.
-        record.gradient_scale = record.gradient_scale or size
-        torch._foreach_div_(gradients, record.gradient_scale or 1.0)
+        # Adam's weight decay is added to the gradient, so there the gradient's scale matters.
+        if record.settings.optimizer != "adam":
+            # Measuring against the first gradient keeps the optimiser's epsilon out of the result.
+            record.gradient_scale = record.gradient_scale or size
+            torch._foreach_div_(gradients, record.gradient_scale or 1.0)
         for group in self.optimizer.param_groups:
             group["lr"] = rate
         self.optimizer.step()
-        record.loss_sum += deepest.item()
+        record.loss_sum += loss
         self._update_average(1 / (1 + _AVERAGED_SHARE * record.stage_steps))
 
     @torch.no_grad()
@@ -122,15 +131,17 @@ class Trainer:
     @torch.no_grad()
     def _errors(self, depths: Sequence[int], bfloat16: bool = False) -> list[float]:
         with torch.autocast(self.device.type, torch.bfloat16, bfloat16):
-            return self.task.errors(self.average, depths)
+            return self.team.sum(self.task.errors(self.average, depths, *self.team.shares()))
 
     def _check(self) -> Check:
         record = self.record
-        error = self._errors([record.depth])[0]
+        errors = self._errors(record.trained_depths)
+        error = errors[-1]
         if not isfinite(error) or error > _DIVERGED * (record.untrained_error or 1):
             raise self._diverged(f"the validation error rose to {error:.3g}")
         if all(error < check.validation_error for check in record.stage_checks):
             self.best = {k: v.detach().clone() for k, v in self.average.state_dict().items()}
+            self.best_errors = errors
         steps = record.now.step - (record.checks[-1].step if record.checks else 0)
         check = Check(
             **record.now.model_dump(),
@@ -149,11 +160,11 @@ class Trainer:
         return check
 
     def _end_stage(self) -> None:
-        record, settings, depths = self.record, self.record.settings, self._trained_depths()
+        record, settings, depths = self.record, self.record.settings, self.record.trained_depths
         before = min(record.errors.values(), default=None)
         self.network.load_state_dict(self.best)
         self.average.load_state_dict(self.best)
-        errors = self._errors(depths)
+        errors = self.best_errors or self._errors(depths)
         if record.served and record.served[-1][0] == depths[0]:
             del record.served[-1], self.kept[-1]
         record.served.append(depths)
@@ -162,7 +173,7 @@ class Trainer:
         record.stages.append(
             StageResult(**record.now.model_dump(), depth=depths[-1], validation_error=errors[-1])
         )
-        self.best, record.cooldown = {}, None
+        self.best, self.best_errors, record.cooldown = {}, [], None
         if errors[-1] <= (settings.target_error or 0):
             record.finished = "the target error was met"
         elif record.stage == len(record.planned):

@@ -14,6 +14,7 @@ from selfcompose.data.statistics import fingerprint
 from selfcompose.models.operator import to_tensors
 from selfcompose.physics.waves.acoustics import Acoustics
 from selfcompose.physics.waves.scattering import Scatterer
+from selfcompose.training.team import Share
 
 _VALIDATION_CASES = 6
 _SOURCES = 2
@@ -45,20 +46,21 @@ class LabelFree:
         self.training = range(held_out, len(maps))
         self.validation = range(held_out) or self.training
 
-    def losses(self, network: SelfComposing, step: int, depths: Sequence[int]) -> list[Tensor]:
-        assert isinstance(network, WaveNetwork)
+    def losses(
+        self, network: SelfComposing, step: int, depths: Sequence[int], share: Share
+    ) -> list[Tensor]:
         rng = np.random.default_rng([self.seed, step])
         case = self._case(rng, rng.choice(self.training), rng.uniform(*self.band))
-        return _log_errors(network, *case, depths)
+        return _log_errors(network, *case, depths, share)
 
-    def errors(self, network: SelfComposing, depths: Sequence[int]) -> list[float]:
-        assert isinstance(network, WaveNetwork)
+    def errors(self, network: SelfComposing, depths: Sequence[int], share: Share) -> list[float]:
+        """Geometric means do not add up, so every process takes all cases."""
         rng, rows = np.random.default_rng(0), np.resize(self.validation, _VALIDATION_CASES)
         logs = [
-            torch.stack(_log_errors(network, *self._case(rng, row, frequency), depths))
+            torch.stack(_log_errors(network, *self._case(rng, row, frequency), depths, Share()))
             for row, frequency in zip(rows, np.linspace(*self.band, len(rows)), strict=True)
         ]
-        return (_FLOOR * torch.stack(logs).mean(dim=0).exp()).tolist()
+        return (_FLOOR / share.count * torch.stack(logs).mean(dim=0).exp()).tolist()
 
     def _acoustics(self, row: int, frequency: float) -> Acoustics:
         (speed,) = to_tensors([self.maps.read(row)], self.device)
@@ -75,15 +77,18 @@ class LabelFree:
 
 
 def _log_errors(
-    network: WaveNetwork,
+    network: SelfComposing,
     scatterer: Scatterer,
     incident: Tensor,
     depths: Sequence[int],
+    share: Share,
 ) -> list[Tensor]:
-    medium = network.bind(scatterer, factorise=False)
+    assert isinstance(network, WaveNetwork)
+    sources, weight = share.of(range(len(incident)))
+    medium, incident = network.bind(scatterer, factorise=False), incident[list(sources)]
     load = scatterer.potential * incident
     errors = (
         error_of(medium.context, load, medium.read(state)) / norm(incident)
         for state in medium.states_at(incident, depths)
     )
-    return [(error / _FLOOR).log1p().mean() for error in errors]
+    return [weight * (error / _FLOOR).log1p().mean() for error in errors]

@@ -8,12 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from selfcompose.core.checks import require_everywhere
+from selfcompose.core.checks import MAX_POINTS, require_everywhere
 from selfcompose.core.errors import InputError
 from selfcompose.physics.waves.sources import Points
 
 WATER = 1500.0
-MAX_POINTS = 2**25
 LEAST_POINTS_PER_WAVELENGTH = 4
 _MOST_POINTS_PER_WAVELENGTH = 500
 _SPEEDS = (50, 20_000)

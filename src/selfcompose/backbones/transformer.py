@@ -1,0 +1,44 @@
+"""A transformer layer on patches of the grid, as the backbone."""
+
+from collections.abc import Mapping
+from math import prod
+from typing import Any, ClassVar, Self
+
+from pydantic import Field
+from torch import nn
+
+from selfcompose.backbones.architecture import Architecture, Problem
+from selfcompose.core.composition import InputFed, SelfComposing
+from selfcompose.layers.attention import SoftmaxAttention, TransformerLayer
+from selfcompose.layers.convolution import Convolution, Pointwise
+from selfcompose.layers.patches import PatchEmbedding, PatchReadout, patch_grid
+
+_HEADS = 4
+_MOST_TOKENS = 256
+
+
+class TransformerSelf(Architecture):
+    name: ClassVar[str] = "transformer-self"
+    tiny: ClassVar[Mapping[str, Any]] = {"width": 16}
+    width: int = Field(64, ge=_HEADS, le=1024, multiple_of=_HEADS)
+    patch: int | None = Field(None, ge=1, le=64)
+    """By default, the least that makes at most 256 tokens."""
+
+    def settled(self, problem: Problem) -> Self:
+        return self.model_copy(update={"patch": self._patch_on(problem.grid)})
+
+    def build(self, problem: Problem) -> SelfComposing:
+        dims, width, patch = problem.dims, self.width, self._patch_on(problem.grid)
+        # The convolution lets neighbouring patches meet smoothly.
+        local = nn.Sequential(
+            Convolution(dims, width, width, bias=True), nn.GELU(), Pointwise(dims, width, width)
+        )
+        return InputFed(
+            PatchEmbedding(problem.grid, problem.coefficients, width, patch),
+            TransformerLayer(SoftmaxAttention(dims, width, _HEADS), local, width),
+            PatchReadout(problem.grid, width, problem.outputs, patch),
+        )
+
+    def _patch_on(self, grid: tuple[int, ...]) -> int:
+        sizes = range(1, max(grid) + 1)
+        return self.patch or next(n for n in sizes if prod(patch_grid(grid, n)) <= _MOST_TOKENS)
