@@ -30,6 +30,7 @@ def train_plainly(
     seconds: float,
     batch: int,
     norm: Callable[[Tensor], Tensor],
+    clock: Callable[[], float] = time.perf_counter,
 ) -> tuple[float, int]:
     """The relative L2 error on `test` at the end, and the steps taken."""
     x, y = training
@@ -40,8 +41,8 @@ def train_plainly(
 
     peak = optimizer.param_groups[0]["lr"]
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, peak, _SCHEDULE_POINTS)
-    start, steps, batches = time.perf_counter(), 0, []
-    while (done := (time.perf_counter() - start) / seconds) < 1:
+    start, steps, batches = clock(), 0, []
+    while (done := (clock() - start) / seconds) < 1:
         batches = batches or list(torch.randperm(len(x)).split(batch))
         rows = batches.pop()
         optimizer.zero_grad()

@@ -90,5 +90,6 @@ def test_the_command_exports_the_depth_asked_and_refuses_what_it_cannot(trained_
         "export", trained_run, "-o", tmp_path / "a.pt2", "--depth=9"
     )
     assert ".pt2" in refusal("export", trained_run, "-o", tmp_path / "model.txt")
+    assert "is a solver" in refusal("export", "darcy-rough", "-o", tmp_path / "a.pt2")
     assert "wave model" in refusal("export", "usct", "-o", tmp_path / "a.pt2")
     assert [file.name for file in tmp_path.iterdir()] == ["model.pt2"]

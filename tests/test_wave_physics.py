@@ -8,6 +8,7 @@ import torch
 from conftest import relative_error
 from scipy import special
 
+from selfcompose.physics.waves.dissection import Dissection
 from selfcompose.physics.waves.factorised import FactorisedGreen
 from selfcompose.physics.waves.green import GreenConvolution
 from selfcompose.physics.waves.impedance import Impedance
@@ -175,3 +176,18 @@ def test_the_impedance_solver_is_reciprocal_and_balances_energy():
         np.trapezoid(side) for side in (power[0], power[-1], power[:, 0], power[:, -1])
     )
     assert leaving == pytest.approx(data[0, 0].imag.item(), rel=1e-3)
+
+
+def test_a_box_in_exact_resonance_does_not_spoil_the_factorisation():
+    ring = np.array([[2, -1, -1, 0], [-1, 2, 0, -1], [-1, 0, 2, -1], [0, -1, -1, 2]]) / 2
+    matrices = np.tile(ring, (8, 8, 1, 1)).astype(complex)
+    matrices[:4, :4] -= (1 - np.cos(np.pi / 4)) * np.eye(4)
+    whole = np.zeros((81, 81), complex)
+    for i, j in np.ndindex(8, 8):
+        corners = 9 * i + j + np.array([0, 1, 9, 10])
+        whole[np.ix_(corners, corners)] += matrices[i, j]
+    inner, box = np.arange(81).reshape(9, 9)[1:-1, 1:-1].ravel(), (range(1, 8),) * 2
+    truth = np.linalg.solve(whole[np.ix_(inner, inner)], np.ones(49))
+    factors = Dissection(torch.tensor(matrices, dtype=torch.complex64), box, box)
+    found = factors.solve(torch.ones(1, 7, 7, dtype=torch.complex64))
+    assert relative_error(found.flatten(), truth) < 1e-2

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from selfcompose.calibration import calibrate as calibrate
     from selfcompose.checkpoint import load as load
     from selfcompose.checkpoint import save as save
     from selfcompose.core.composition import SelfComposing as SelfComposing
@@ -34,6 +35,7 @@ _HOMES = {
     "SelfComposeError": "core.errors",
     "SelfComposing": "core.composition",
     "build": "models.registry",
+    "calibrate": "calibration",
     "evaluate": "evaluation",
     "export": "exporting",
     "finetune": "finetuning",

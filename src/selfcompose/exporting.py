@@ -76,6 +76,11 @@ def export(
     depth, is_onnx = model.depth if depth is None else depth, path.suffix.lower() == ".onnx"
     if not is_onnx and path.suffix.lower() != ".pt2":
         raise InputError(f"{path}: name a .pt2 file for torch.export, or an .onnx file")
+    if model.codec.knows_equation:
+        raise InputError(
+            "this model is a solver, whose steps depend on its input, so it has no fixed program; "
+            "export a general model, such as unet-self"
+        )
     require_new(path, overwrite)
     program, layout = _Program(model, depth, is_onnx).eval(), model.layout
     with torch.random.fork_rng(devices=[]):

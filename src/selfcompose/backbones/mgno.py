@@ -70,6 +70,7 @@ class MgNOLayer(nn.Module):
 
 class MgNOSelf(Multilevel):
     name: ClassVar[str] = "mgno-self"
+    width: int = Field(24, ge=2, le=1024)
     feed_input: bool = True
     """False gives the paper's form, where only the first composition sees the input."""
 
@@ -85,6 +86,7 @@ class MgNOSelf(Multilevel):
 class MgNO(Multilevel):
     name: ClassVar[str] = "mgno"
     tiny: ClassVar[Mapping[str, Any]] = {"width": 8, "layers": 2}
+    width: int = Field(24, ge=2, le=1024)
     layers: int = Field(4, ge=1, le=64)
 
     def build(self, problem: Problem) -> SelfComposing:

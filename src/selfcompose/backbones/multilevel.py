@@ -12,7 +12,6 @@ _COARSEST_SIDE = 4
 class Multilevel(Architecture):
     can_be_periodic: ClassVar[bool] = True
     most_levels: ClassVar[int] = 7
-    width: int = Field(24, ge=2, le=1024)
     levels: int | None = Field(None, ge=1, le=16)
     """By default, as many as bring the longest side down to 4 points, up to `most_levels`."""
 

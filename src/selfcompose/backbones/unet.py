@@ -1,7 +1,8 @@
 """A U-shaped block of gated convolutions, on patches of the grid."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from math import ceil
+from typing import Any, ClassVar, NamedTuple, Self
 
 from pydantic import Field
 from torch import Tensor, nn
@@ -16,8 +17,9 @@ from selfcompose.layers.pointwise import ChannelNorm
 
 _MEMORY = 0.5
 """The share of its last result that each level starts from."""
-_FEWEST_PATCHES = 16
-"""On the longest side."""
+_PATCHES = {4: 128, 2: 32}
+"""Each size, and the longest side from which it is used."""
+_MOST_PATCH_VALUES = 16
 
 Levels = tuple[Tensor, ...]
 """Finest first."""
@@ -70,33 +72,42 @@ class Pyramid(SelfComposing):
         return super().read(medium, state[1][0])
 
 
+class _Shape(NamedTuple):
+    width: int
+    patch: int
+    levels: int
+
+
 class UNetSelf(Multilevel):
     name: ClassVar[str] = "unet-self"
     training_defaults: ClassVar[Mapping[str, Any]] = {"learning_rate": 1e-2}
     tiny: ClassVar[Mapping[str, Any]] = {"width": 16}
-    width: int = Field(48, ge=2, le=1024)
+    width: int | None = Field(None, ge=2, le=1024)
+    """By default three times a patch's values, and from 32 to 128."""
     patch: int | None = Field(None, ge=1, le=16)
-    """By default up to 4, as far as the grid allows and a patch's values fill half the width."""
 
     def settled(self, problem: Problem) -> Self:
-        patch, levels = self._shape(problem)
-        return self.model_copy(update={"patch": patch, "levels": levels})
+        return self.model_copy(update=self._shape(problem)._asdict())
 
     def build(self, problem: Problem) -> SelfComposing:
-        dims, width, (patch, levels) = problem.dims, self.width, self._shape(problem)
+        dims, (width, patch, levels) = problem.dims, self._shape(problem)
         return Pyramid(
             Convolution(dims, problem.coefficients, width, 2 * patch + 1, stride=patch, bias=True),
             GatedU(dims, width, levels),
             PatchReadout(problem.grid, width, problem.outputs, patch),
         )
 
-    def _shape(self, problem: Problem) -> tuple[int, int]:
-        def suits(patch: int) -> bool:
-            values = patch**problem.dims * max(problem.coefficients, problem.outputs)
-            tiles = not self.periodic or all(size % patch == 0 for size in problem.grid)
-            return (
-                tiles and 2 * values <= self.width and max(problem.grid) >= _FEWEST_PATCHES * patch
-            )
+    def _shape(self, problem: Problem) -> _Shape:
+        def values(patch: int) -> int:
+            return int(patch**problem.dims) * max(problem.coefficients, problem.outputs)
 
-        patch = self.patch or next(filter(suits, (4, 2)), 1)
-        return patch, self.levels_on(tuple(patch_grid(problem.grid, patch)))
+        suitable = (
+            patch
+            for patch, side in _PATCHES.items()
+            if max(problem.grid) >= side
+            and values(patch) <= _MOST_PATCH_VALUES
+            and not (self.periodic and any(size % patch for size in problem.grid))
+        )
+        patch = self.patch or next(suitable, 1)
+        width = self.width or min(max(32, 16 * ceil(3 * values(patch) / 16)), 128)
+        return _Shape(width, patch, self.levels_on(tuple(patch_grid(problem.grid, patch))))

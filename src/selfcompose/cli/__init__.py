@@ -26,6 +26,7 @@ for command in (
     physics.simulate,
     physics.finetune,
     physics.invert,
+    physics.calibrate,
 ):
     app.command()(command)
 

@@ -144,3 +144,18 @@ def invert(
         result = selfcompose.invert(**options, progress=progress)
     files = {"output": str(output), "picture": str(output.with_suffix(".png"))}
     report(files | result.summary(), as_json)
+
+
+def calibrate(
+    speed: Speeds,
+    fields: Annotated[list[Path], Argument(help="The first map's fields, one for each source.")],
+    output: Output,
+    spacing: Spacing,
+    frequency: Annotated[str, Option(help="Like 500kHz.")],
+    background: Background = None,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Find the conventions of downloaded wave fields, and write their fields in water."""
+    result = selfcompose.calibrate(**given(locals()))
+    report({"output": str(output)} | result.summary(), as_json)

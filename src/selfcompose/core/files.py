@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -14,16 +14,19 @@ PathLike = str | os.PathLike[str]
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that becomes `path` only once it is whole and on disk."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{os.getpid()}.tmp")
-    try:
-        yield scratch
-        with scratch.open("rb+") as file:
-            os.fsync(file.fileno())
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
+    """Yield a scratch path that becomes `path` only once it is whole and on disk.
+
+    What a kill leaves there is hidden, and is replaced by the next attempt.
+    """
+    scratch = path.with_name(f".{path.name}.tmp")
+    with _locked(path, path.with_name(f".{path.name}.lock")):
+        try:
+            yield scratch
+            with scratch.open("rb+") as file:
+                os.fsync(file.fileno())
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -38,18 +41,23 @@ def require_new(path: Path, overwrite: bool) -> None:
         raise InputError(f"{path} already exists; choose another name, or pass --overwrite")
 
 
+def exclusive(folder: Path) -> AbstractContextManager[None]:
+    """Keep other processes out of a folder of resumable work."""
+    return _locked(folder, folder / ".lock")
+
+
 @contextmanager
-def exclusive(folder: Path) -> Iterator[None]:
-    """Keep other processes out of a folder of resumable work, and sweep what a kill left."""
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / ".lock")
+def _locked(what: Path, path: Path) -> Iterator[None]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path)
     try:
         lock.acquire(blocking=False)
     except Timeout:
-        raise InputError(f"{folder} is in use by another process") from None
+        raise InputError(f"{what} is in use by another process") from None
     try:
-        for scratch in folder.glob(".*.[0-9]*.tmp"):
-            scratch.unlink()
         yield
     finally:
+        # Windows refuses, and there the release removes it.
+        with suppress(OSError):
+            path.unlink()
         lock.release()

@@ -85,11 +85,12 @@ def _read_torch(path: Path) -> list[Array]:
     if isinstance(content, list | tuple):
         content = dict(enumerate(content))
     named = content if isinstance(content, dict) else {path.stem: content}
-    return [
-        Array.of(str(path), str(key), as_numpy(value))
-        for key, value in named.items()
-        if isinstance(value, torch.Tensor)
-    ]
+    tensors = {key: value for key, value in named.items() if isinstance(value, torch.Tensor)}
+    for key, tensor in tensors.items():
+        # A view can repeat a few stored values without end.
+        if tensor.nbytes > tensor.untyped_storage().nbytes():
+            require_readable_size(f"{path}: '{key}'", tensor.nbytes)
+    return [Array.of(str(path), str(key), as_numpy(tensor)) for key, tensor in tensors.items()]
 
 
 def as_numpy(values: Any) -> Values:

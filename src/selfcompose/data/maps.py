@@ -18,6 +18,7 @@ from selfcompose.data.reading import Collection, Data, open_data
 from selfcompose.data.text import read_grid, read_table
 
 COEFFICIENT_KEYS = ("coeff", "coefficient", "nu", "a", "x", "input")
+FIELD_KEYS = ("field", "x", "u")
 SOURCE_KEYS = ("source", "f", "forcing", "rhs")
 SPEED_KEYS = ("speed", "sos", "vel", "velocity", "c", "mat", "slice", "data")
 

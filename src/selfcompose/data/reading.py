@@ -3,13 +3,14 @@
 import glob
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import lru_cache, partial
 from math import prod
 from pathlib import Path
 from typing import Any
 
 from selfcompose.core.errors import InputError
-from selfcompose.data.arrays import Array, reading
+from selfcompose.data.arrays import Array, Index, Values, reading
 from selfcompose.data.formats import READERS, as_numpy
 from selfcompose.data.joining import join
 from selfcompose.data.names import natural_order
@@ -21,6 +22,7 @@ Data = Any
 FORMAT_KEY = "selfcompose_format"
 FORMAT_VERSION = 1
 """Of the data files that we write."""
+_OPEN_BYTES, _OPEN_FILES = 2**32, (4, 128)
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ def open_data(data: Data) -> Collection:
     items = data if isinstance(data, list | tuple) else [data]
     if items and all(isinstance(item, str | os.PathLike) for item in items):
         origin = ", ".join(map(str, items))
-        arrays = [array for item in items for array in _read_all(Path(item))]
+        arrays = list(_read_all([pair for item in items for pair in _expand(Path(item))]))
     else:
         origin = "the data"
         named = data if isinstance(data, Mapping) else _name(items)
@@ -91,8 +93,8 @@ def _name(items: Sequence[Any]) -> dict[str, Any]:
     return dict(zip([*names, "target"], items, strict=False))
 
 
-def _read_all(pattern: Path) -> Iterator[Array]:
-    """Arrays in a folder's subfolders are named after those, so train/ and test/ stay apart."""
+def _expand(pattern: Path) -> Iterator[tuple[Path, str]]:
+    """Each file, and the subfolder that it lies in, which keeps train/ and test/ apart."""
     if pattern.is_dir():
         paths = [
             path
@@ -102,12 +104,24 @@ def _read_all(pattern: Path) -> Iterator[Array]:
     else:
         paths = [pattern] if pattern.exists() else list(map(Path, glob.glob(str(pattern))))
     if not paths:
-        raise InputError(
-            f"{pattern}: {'holds no data files' if pattern.is_dir() else 'no such file'}"
-        )
+        cause = "holds no data files" if pattern.is_dir() else "no such file"
+        raise InputError(f"{pattern}: {cause}")
     for path in sorted(paths, key=lambda path: natural_order(str(path))):
-        group = f"{path.parent.name}/" * (path.parent.parent == pattern != path.parent)
-        yield from (replace(array, key=group + array.key) for array in _read_file(path))
+        yield path, f"{path.parent.name}/" * (path.parent.parent == pattern != path.parent)
+
+
+def _read_all(files: Sequence[tuple[Path, str]]) -> Iterator[Array]:
+    """Some formats are read whole, and others hold a descriptor, so few files stay open."""
+    largest = max(1, *(path.stat().st_size for path, _ in files))
+    opened = lru_cache(min(max(_OPEN_BYTES // largest, _OPEN_FILES[0]), _OPEN_FILES[1]))(_read_file)
+
+    def fetch(path: Path, number: int, index: Index) -> Values:
+        return opened(path)[number].fetch(index)
+
+    for path, group in files:
+        for number, array in enumerate(opened(path)):
+            key = group + array.key
+            yield Array(array.origin, key, array.shape, array.dtype, partial(fetch, path, number))
 
 
 def _read_file(path: Path) -> list[Array]:

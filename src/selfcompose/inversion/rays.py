@@ -54,16 +54,25 @@ def ray_image(recording: Recording, shape: tuple[int, ...], spacing: float) -> V
 
 def _delays(recording: Recording) -> Values:
     """Seconds later than through water, by (source, element)."""
-    shifts, gaps = recording.data * recording.water.conj(), np.diff(recording.frequencies)
+    angles = np.arctan2(*(recording.elements - recording.elements.mean(axis=0)).T)
+    rows, widths = (
+        np.argsort(angles[recording.sources])[:, None],
+        np.divide(recording.used.shape, _RESOLVED),
+    )
+    shifts, gaps = (
+        recording.data * recording.water.conj() * recording.used,
+        np.diff(recording.frequencies),
+    )
+    # Summing neighbours forms beams along the straight path. Scattered waves, which come late
+    # and from the side, would otherwise make the tissue seem slow by half a cycle.
+    ring = (slice(None), rows, np.argsort(angles))
+    shifts[ring] = ndimage.gaussian_filter(shifts[ring], (0, *widths), mode="wrap")
     shifts /= np.abs(shifts).mean(axis=(1, 2), keepdims=True)
     beat = gaps.min(where=gaps > 0.02 * recording.frequencies[0], initial=recording.frequencies[0])
     close = np.abs(gaps - beat) < 0.1 * beat
     phasors = (shifts[1:] * shifts[:-1].conj())[close].sum(axis=0) if close.any() else shifts[0]
-    angles = np.arctan2(*(recording.elements - recording.elements.mean(axis=0)).T)
     # Laid out by each source's place on the ring and the angle from it, neighbours are alike.
-    rows = np.argsort(angles[recording.sources])[:, None]
     columns = np.argsort((angles - angles[recording.sources[rows]]) % (2 * pi), axis=1)
-    widths = np.array(phasors.shape) / _RESOLVED
     smooth = ndimage.gaussian_filter((phasors * recording.used)[rows, columns], widths, mode="wrap")
     turns, phases = np.angle(smooth), np.empty(phasors.shape)
     longest = _LONGEST_DELAY * np.ptp(recording.elements, axis=0).max() / recording.background

@@ -18,6 +18,7 @@ from selfcompose.physics.waves.green import Box
 
 _LEAF_SIDES = (3, 4, 5, 7)
 _THREADED_LU = 40
+_DAMPING = 1e-3
 
 
 def dissectable(cells: int) -> int:
@@ -78,10 +79,7 @@ class Dissection:
             parts = parts.reshape(-1, entries.shape[1])
             front = parts.new_zeros(len(parts), size**2)
             front = front.scatter_add_(1, entries.expand_as(parts), parts).view(-1, size, size)
-            order, lower, upper = _lu(front[:, :inner, :inner])
-            lower = torch.linalg.solve_triangular(lower, order.mT, upper=False, unitriangular=True)
-            identity = torch.eye(inner, dtype=front.dtype, device=front.device)
-            upper = torch.linalg.solve_triangular(upper, identity, upper=True)
+            lower, upper = _inverse_factors(front[:, :inner, :inner])
             factor = _Factor(
                 lower, front[:, inner:, :inner] @ upper, lower @ front[:, :inner, inner:], upper
             )
@@ -113,6 +111,27 @@ class Dissection:
             inside = factor.upper @ halfway.pop().baddbmm_(factor.inwards, rim, alpha=-1)
             values[level.rows] = inside.flatten(0, 1)
         return values.index_select(0, self.plan.wanted).view(*self.shape, count)
+
+
+def _inverse_factors(blocks: Tensor) -> tuple[Tensor, Tensor]:
+    """Among thousands of boxes, one may resonate so sharply that no digit of the solve survives.
+
+    Those few get a little damping, on the nodes that they eliminate.
+    """
+    identity = torch.eye(blocks.shape[1], dtype=blocks.dtype, device=blocks.device)
+
+    def invert(blocks: Tensor) -> tuple[Tensor, Tensor]:
+        order, lower, upper = _lu(blocks)
+        return (
+            torch.linalg.solve_triangular(lower, order.mT, upper=False, unitriangular=True),
+            torch.linalg.solve_triangular(upper, identity, upper=True),
+        )
+
+    lower, upper = invert(blocks)
+    resonant = ~(torch.view_as_real(upper).abs().amax(dim=(1, 2, 3)) < 1 / _DAMPING)
+    if resonant.any():
+        lower[resonant], upper[resonant] = invert(blocks[resonant] - 1j * _DAMPING * identity)
+    return lower, upper
 
 
 def _lu(blocks: Tensor) -> Sequence[Tensor]:

@@ -1,0 +1,87 @@
+"""The default model against the authors' MgNO and neuraloperator's FNO, on the three Darcy sets.
+
+Each training has a fresh process and one core, and its budget is processor time.
+"""
+
+import argparse
+import multiprocessing
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import torch
+from common import TEST_SEED, TRAINING_SEED, dataset, report
+from plain_training import read_pairs, train_plainly
+
+import selfcompose
+from selfcompose.core.metrics import banded_h1_norm, h1_norm
+from selfcompose.core.runtime import keep_freed_memory
+from selfcompose.experiments.published import DARCY_SETS
+from selfcompose.layers.convolution import Pointwise
+
+VALIDATION = 64
+# Modes, width, peak learning rate and batch size.
+FNO_CANDIDATES = [(16, 16, 1e-2, 4), (16, 16, 1e-2, 2), (24, 12, 2e-2, 2), (16, 24, 5e-3, 2)]
+
+
+def authors(training: Path, test: Path, seconds: float) -> float:
+    torch.manual_seed(0)
+    Pointwise.channels_last = False
+    pairs = read_pairs(training)
+    model = selfcompose.build("mgno", pairs[0].shape[2:], levels=6)
+    optimizer = torch.optim.Adam(model.parameters(), 5e-4, weight_decay=1e-4)
+    recipe = {"seconds": seconds, "batch": 8, "norm": banded_h1_norm, "clock": time.process_time}
+    return train_plainly(model, optimizer, pairs, read_pairs(test), **recipe)[0]
+
+
+def fno(candidate: tuple, training: Path, test: Path | None, seconds: float) -> float:
+    """Without `test`, the error is on samples held out of the training file."""
+    from neuralop.models import FNO
+
+    torch.manual_seed(0)
+    keep_freed_memory()
+    modes, width, rate, batch = candidate
+    model = FNO((modes, modes), in_channels=1, out_channels=1, hidden_channels=width)
+    optimizer = torch.optim.AdamW(model.parameters(), rate, weight_decay=1e-2)
+    pairs = read_pairs(training)
+    split = [[x[rows] for x in pairs] for rows in (slice(VALIDATION, None), slice(VALIDATION))]
+    recipe = {"seconds": seconds, "batch": batch, "norm": h1_norm, "clock": time.process_time}
+    return train_plainly(
+        model, optimizer, *((pairs, read_pairs(test)) if test else split), **recipe
+    )[0]
+
+
+def ours(training: Path, test: Path, seconds: float) -> list[float]:
+    model = selfcompose.fit(None, training, minutes=seconds / 60, clock="processor").model
+    return [selfcompose.evaluate(model, test, depth=depth).relative_l2 for depth in model.depths]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--resolution", type=int, default=128)
+    parser.add_argument("--seconds", type=float, default=120)
+    parser.add_argument("--sets", nargs="+", default=DARCY_SETS)
+    arguments = parser.parse_args()
+    files = {
+        name: [
+            dataset(name, arguments.resolution, samples, seed)
+            for samples, seed in ((1000 + VALIDATION, TRAINING_SEED), (112, TEST_SEED))
+        ]
+        for name in arguments.sets
+    }
+    spawn, seconds = multiprocessing.get_context("spawn"), arguments.seconds
+    with ProcessPoolExecutor(
+        torch.get_num_threads(), spawn, torch.set_num_threads, (1,), max_tasks_per_child=1
+    ) as pool:
+        tuned_on = files[arguments.sets[0]][0]
+        trials = {c: pool.submit(fno, c, tuned_on, None, seconds / 4) for c in FNO_CANDIDATES}
+        best = min(trials, key=lambda candidate: trials[candidate].result())
+        report(fno_validation_errors=[trial.result() for trial in trials.values()], chosen=best)
+        jobs = {
+            name: [pool.submit(*call, *pair, seconds) for call in ([ours], [authors], [fno, best])]
+            for name, pair in files.items()
+        }
+        for name, futures in jobs.items():
+            by_depth, mgno, peer = (future.result() for future in futures)
+            ratio = by_depth[-1] / min(mgno, peer)
+            report(set=name, ours_by_depth=by_depth, mgno=mgno, fno=peer, share_of_best=ratio)
