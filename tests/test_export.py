@@ -11,6 +11,7 @@ from selfcompose.models.registry import ARCHITECTURES
 
 GENERAL = [name for name, kind in ARCHITECTURES.items() if not kind.knows_equation]
 CONVOLUTIONAL = ["unet-self", "mgno-self", "mgno", "adaconv-mg", "dilresnet", "unet", "lsm"]
+CONVOLUTIONAL += ["transformer-self"]
 
 ELSEWHERE = """
 import sys
