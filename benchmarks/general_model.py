@@ -59,7 +59,7 @@ def ours(training: Path, test: Path, seconds: float) -> list[float]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--resolution", type=int, default=128)
-    parser.add_argument("--seconds", type=float, default=120)
+    parser.add_argument("--seconds", type=float, default=90)
     parser.add_argument("--sets", nargs="+", default=DARCY_SETS)
     arguments = parser.parse_args()
     files = {

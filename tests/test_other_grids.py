@@ -41,8 +41,9 @@ def test_a_model_with_no_periodic_form_says_so(pairs_file, tmp_path):
 
 @pytest.mark.parametrize("name", [name for name, kind in ARCHITECTURES.items() if kind.any_grid])
 def test_a_spectral_model_is_right_on_a_finer_grid(name):
-    options = ARCHITECTURES[name].tiny
-    model = selfcompose.fit(name, waves(100, 24), epochs=24, batch_size=8, options=options).model
+    settings = {"options": ARCHITECTURES[name].tiny, "epochs": 24, "learning_rate": 2e-2}
+    settings |= {"depths": 2} if name.endswith("-self") else {}
+    model = selfcompose.fit(name, waves(100, 24), batch_size=8, **settings).model
     own, finer = (selfcompose.evaluate(model, waves(8, n, seed=1)).relative_l2 for n in (24, 48))
     assert own < 0.05
     assert finer < 0.1

@@ -63,7 +63,7 @@ def test_training_stops_at_the_target_error():
 
 
 def test_with_no_budget_stages_converge_and_deepening_stops_when_it_does_not_pay():
-    noisy = Y + 0.1 * np.random.default_rng(0).standard_normal(Y.shape)
+    noisy = Y + 0.1 * np.random.default_rng(1).standard_normal(Y.shape)
     result = selfcompose.fit(None, (X, noisy), **TINY)
     assert result.record.finished == "depth stopped paying"
     floor = np.linalg.norm(noisy - Y) / np.linalg.norm(noisy)

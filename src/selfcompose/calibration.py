@@ -112,7 +112,7 @@ def _fit(field: Values, wavenumber: float) -> tuple[Values, complex, float]:
 
     point = least_squares(lambda point: fitted(point)[0], peak, bounds=(peak - 1, peak + 1)).x
     residual, gain = fitted(point)
-    return point, gain * size, float(np.linalg.norm(residual)) if gain else np.inf
+    return point, complex(gain * size), float(np.linalg.norm(residual)) if gain else np.inf
 
 
 def _require_same_orientation(

@@ -1,10 +1,12 @@
 """Checkpoints: safetensors, with versioned JSON in the header that rebuilds the model."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Mapping
 from copy import deepcopy
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 from pydantic import Field
@@ -12,7 +14,6 @@ from safetensors import safe_open
 from safetensors.torch import save as serialise
 from torch import Tensor, nn
 
-from selfcompose.backbones.waves.network import WaveNetwork
 from selfcompose.core.composition import SelfComposing
 from selfcompose.core.config import Config
 from selfcompose.core.errors import InputError, validating
@@ -22,7 +23,9 @@ from selfcompose.data.arrays import reading
 from selfcompose.data.layout import Layout
 from selfcompose.models.operator import Operator, codec_for
 from selfcompose.models.registry import architecture
-from selfcompose.models.waves import WaveModel
+
+if TYPE_CHECKING:
+    from selfcompose.models.waves import WaveModel
 
 FORMAT_VERSION = 1
 MODEL_FILE = "model.safetensors"
@@ -34,7 +37,7 @@ _HEADER = "selfcompose"
 class WaveHeader(Config):
     kind: Literal["waves"] = "waves"
     dims: int = Field(ge=2, le=3)
-    width: int = Field(ge=2, le=1024)
+    width: int = Field(default=16, ge=2, le=1024)
 
 
 class OperatorHeader(Config):
@@ -105,8 +108,7 @@ def load(
     tensors, fields = read_tensors(path)
     with validating(str(path)), torch.random.fork_rng(devices=[]):
         if fields.get("kind") == "waves":
-            header = WaveHeader(**fields)
-            opened: Operator | WaveModel = WaveModel(WaveNetwork(header.dims, header.width))
+            opened: Operator | WaveModel = _wave_model(WaveHeader(**fields))
         else:
             opened = _operator(OperatorHeader(**fields), network, path)
     with reading(str(path)):
@@ -128,21 +130,31 @@ def load_wave_model(model: WaveModel | PathLike | None, dims: int, device: str) 
     if model == "untrained":
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)
-            return WaveModel(WaveNetwork(dims)).to(pick_device(device))
+            return _wave_model(WaveHeader(dims=dims)).to(pick_device(device))
     model = model or SHIPPED / f"{WAVE_MODELS[dims]}.safetensors"
     opened = model if isinstance(model, nn.Module) else load(model, device=device)
-    if not isinstance(opened, WaveModel) or opened.network.dims != dims:
+    if isinstance(opened, Operator) or opened.network.dims != dims:
         raise InputError(f"this is not a wave model for {dims} dimensions, as finetune makes")
     return opened
+
+
+def _wave_model(header: WaveHeader) -> WaveModel:
+    # Imported here because SciPy and numba are slow to load, and operators need neither.
+    from selfcompose.backbones.waves.network import WaveNetwork
+    from selfcompose.models.waves import WaveModel
+
+    return WaveModel(WaveNetwork(header.dims, header.width))
 
 
 def _operator(header: OperatorHeader, network: SelfComposing | None, path: Path) -> Operator:
     kind = architecture(header.model, header.options) if header.model else None
     if kind is not None:
-        network = kind.network(codec_for(header.layout, kind, None).problem)
-    elif network is None:
+        problem = codec_for(header.layout, kind, None).problem
+        networks = [kind.network(problem) for _ in header.served]
+    elif network is not None:
+        networks = [deepcopy(network) for _ in header.served]
+    else:
         raise InputError(
             f"{path}: holds a network of your own; open it with load(path, network=...)"
         )
-    networks = [deepcopy(network) for _ in header.served]
     return Operator(header.layout, kind, networks, header.served, header.depth)

@@ -98,7 +98,7 @@ def fit(
     samples = codec.samples([*inputs, target])
     held_out = None if test is None else codec.samples(recall_pairs(open_data(test), layout))
     task = Supervised(samples, codec, settings, team)
-    if task.batch >= _STEADY_BATCH and not (kind and kind.knows_equation):
+    if task.batch >= _STEADY_BATCH:
         settings = settings.with_defaults({"learning_rate": 2 * settings.learning_rate})
     settings = settings.model_copy(update={"batch_size": task.batch * task.run})
     task.calibrate(network.to(team.device), first.served)

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import product
+from math import prod
 from pathlib import Path
+from threading import Event, Lock
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -17,6 +19,7 @@ from selfcompose.core.files import PathLike, require_new
 from selfcompose.core.progress import Progress, silent
 from selfcompose.core.quantities import Frequencies, Length, Speed
 from selfcompose.core.runtime import keep_freed_memory, pick_device
+from selfcompose.core.threads import workers
 from selfcompose.data.arrays import Values
 from selfcompose.data.maps import SPEED_KEYS, Maps, open_maps, read_positions
 from selfcompose.data.reading import Data
@@ -30,6 +33,8 @@ from selfcompose.physics.waves.scattering import Scatterer
 from selfcompose.physics.waves.solution import Solution, Solver
 
 MAX_ELEMENTS = 8192
+_MOST_JOBS, _JOB_POINTS = 4, 2**21
+"""Limits on the maps and frequencies that are solved at once, for the sake of memory."""
 
 
 class Scan(Config):
@@ -77,12 +82,16 @@ class Simulation:
     depth: int = 0
     residual: float = 0.0
 
+    def add(self, solution: Solution) -> None:
+        self.methods.add(solution.method)
+        self.depth = max(self.depth, solution.depth)
+        self.residual = max(self.residual, solution.residual)
+
     def summary(self) -> dict[str, Any]:
         method = " and ".join(sorted(self.methods))
         return {"method": method, "depth": self.depth, "residual": self.residual}
 
 
-@torch.no_grad()
 def simulate(
     speed: Data,
     output: PathLike | None = None,
@@ -104,41 +113,89 @@ def simulate(
     for row in range(len(maps)):
         # Every map is checked before any is solved.
         for frequency in {min(scan.frequency), max(scan.frequency)}:
-            receivers = media(row, frequency).indices(positions)
+            media(row, frequency).indices(positions)
     if picture is not None:
         require_new(Path(picture), overwrite)
         if Path(picture).suffix.lower() not in (".png", ".pdf", ".svg"):
             raise InputError(f"{picture}: a picture is a .png, .pdf or .svg file")
     make_solver = _solvers(scan, model, len(maps.grid))
     keep_freed_memory()
-    result, rng = Simulation(), np.random.default_rng(scan.seed)
-    jobs = list(product(range(len(maps)), enumerate(scan.frequency)))
     with open_writer(output, "field" if scan.fields else "data", overwrite) as writer:
         data, fields = _create_datasets(writer, scan, maps, positions, sources)
-        for job, (row, (number, frequency)) in enumerate(jobs):
-            acoustics, place = media(row, frequency), (*maps.index(row), number)
-            gains = np.full(len(sources), acoustics.scale, data.dtype)
-            if scan.random_amplitudes:
-                gains *= random_amplitudes(rng, len(sources))
-            record = np.empty((len(sources), len(positions)), data.dtype)
-            for part, solution in _batches(make_solver(acoustics), receivers, sources):
-                record[part] = solution.at(receivers).numpy(force=True) * gains[part, None]
-                if fields is not None:
-                    values = solution.field().numpy(force=True)
-                    fields[*place, part] = values * gains[part].reshape(-1, *[1] * len(maps.grid))
-                if picture is not None and job == part.start == 0:
-                    _draw(Path(picture), acoustics, solution)
-                result.methods.add(solution.method)
-                result.depth = max(result.depth, solution.depth)
-                result.residual = max(result.residual, solution.residual)
-                progress((job + part.stop / len(sources)) / len(jobs), f"depth {solution.depth}")
-            if scan.snr is not None:
-                record = with_noise(rng, record, far_pairs(positions, sources), scan.snr)
-            record[np.arange(len(sources)), sources] = 0
-            data[*place, ...] = record
+        drawn = None if picture is None else Path(picture)
+        result = _Jobs(scan, maps, media, make_solver, positions, sources, data, fields, drawn).run(
+            progress
+        )
     if output is None:
         result.arrays = writer.arrays
     return result
+
+
+@dataclass
+class _Jobs:
+    """One for each map and frequency. They run side by side, and fill the datasets."""
+
+    scan: Scan
+    maps: Maps
+    media: Callable[[int, float], Acoustics]
+    make_solver: Callable[[Acoustics], Solver]
+    positions: Values
+    sources: Values
+    data: Any
+    fields: Any
+    picture: Path | None
+
+    def run(self, progress: Progress) -> Simulation:
+        jobs = list(product(range(len(self.maps)), range(len(self.scan.frequency))))
+        result, solved, reporting, leaving = Simulation(), 0, Lock(), Event()
+
+        def work(job: tuple[int, int]) -> None:
+            nonlocal solved
+            for count, solution in self._solve(*job):
+                if leaving.is_set():
+                    return
+                with reporting:
+                    result.add(solution)
+                    solved += count
+                    progress(solved / len(self.sources) / len(jobs), f"depth {solution.depth}")
+
+        at_once = min(len(jobs), _MOST_JOBS, max(1, _JOB_POINTS // prod(self.maps.grid)))
+        with workers(at_once) as pool:
+            try:
+                list((pool.map if at_once > 1 else map)(work, jobs))
+            finally:
+                leaving.set()
+        return result
+
+    @torch.no_grad()
+    def _solve(self, row: int, number: int) -> Iterator[tuple[int, Solution]]:
+        """Yields each batch's size and solution."""
+        scan, sources, rng = (
+            self.scan,
+            self.sources,
+            np.random.default_rng([self.scan.seed, row, number]),
+        )
+        acoustics, place = self.media(row, scan.frequency[number]), (*self.maps.index(row), number)
+        solver, points = self.make_solver(acoustics), acoustics.indices(self.positions)
+        gains = np.full(len(sources), acoustics.scale, self.data.dtype)
+        if scan.random_amplitudes:
+            gains *= random_amplitudes(rng, len(sources))
+        record = np.empty((len(sources), len(points)), self.data.dtype)
+        solver.expect(len(sources), points)
+        for start in range(0, len(sources), solver.batch):
+            part = slice(start, min(start + solver.batch, len(sources)))
+            solution = solver.solve(points[sources[part]])
+            record[part] = solution.at(points).numpy(force=True) * gains[part, None]
+            if self.fields is not None:
+                values = solution.field().numpy(force=True)
+                self.fields[*place, part] = (values.T * gains[part]).T
+            if self.picture is not None and row == number == start == 0:
+                _draw(self.picture, acoustics, solution)
+            yield part.stop - start, solution
+        if scan.snr is not None:
+            record = with_noise(rng, record, far_pairs(self.positions, sources), scan.snr)
+        record[np.arange(len(sources)), sources] = 0
+        self.data[*place, ...] = record
 
 
 def _geometry(scan: Scan, elements: Data | None, dims: int) -> tuple[Values, Values]:
@@ -199,13 +256,6 @@ def _create_datasets(
     lead, dtype = (*maps.lead, len(scan.frequency), len(sources)), "c8" if single else "c16"
     data = writer.create("data", (*lead, len(positions)), dtype)
     return data, writer.create("field", (*lead, *maps.grid), dtype) if scan.fields else None
-
-
-def _batches(solver: Solver, points: Values, sources: Values) -> Iterator[tuple[slice, Solution]]:
-    solver.expect(len(sources), points)
-    for start in range(0, len(sources), solver.batch):
-        part = slice(start, min(start + solver.batch, len(sources)))
-        yield part, solver.solve(points[sources[part]])
 
 
 def _draw(path: Path, acoustics: Acoustics, solution: Solution) -> None:

@@ -27,12 +27,16 @@ def in_parallel(function: Callable[[Item], Result], items: Sequence[Item]) -> li
 
 
 @contextmanager
-def workers() -> Iterator[ThreadPoolExecutor]:
-    """A pool for long jobs, with one core for torch in each. Leaving drops those not begun."""
-    count = torch.get_num_threads()
-    pool = ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(1,))
+def workers(most: int | None = None) -> Iterator[ThreadPoolExecutor]:
+    """A pool for long jobs, which share torch's cores. Leaving drops those not begun.
+
+    Whole jobs side by side keep the cores busier than the parts of each operation do.
+    """
+    cores = torch.get_num_threads()
+    count = min(cores, most or cores)
+    pool = ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(cores // count,))
     try:
         yield pool
     finally:
         pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(count)
+        torch.set_num_threads(cores)

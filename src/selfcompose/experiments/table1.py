@@ -7,7 +7,7 @@ from statistics import geometric_mean
 import torch
 from torch import Tensor
 
-from selfcompose.backbones.darcy_mg import LearnedDarcy
+from selfcompose.backbones.learned_stencil import LearnedDarcy
 from selfcompose.checkpoint import MODEL_FILE, load_operator
 from selfcompose.core.metrics import banded_h1_norm, l2_norm
 from selfcompose.data.darcy import DarcySet

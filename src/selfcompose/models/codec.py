@@ -122,7 +122,8 @@ class Codec:
         if field.is_complex:
             imaginary = values.imag if values.is_complex() else torch.zeros_like(values)
             values = torch.cat([values.real, imaginary], dim=1)
-        return Packed(values, lead, grid)
+        # One order in memory means one order of sums, and so one result for every layout.
+        return Packed(values.clone(memory_format=torch.contiguous_format), lead, grid)
 
 
 def _require_fit(field: Field, part: Packed, lead: Shape, grid: Sequence[int]) -> None:

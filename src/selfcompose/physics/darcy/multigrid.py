@@ -9,11 +9,13 @@ flat index the colour of red-black Gauss-Seidel.
 """
 
 from functools import lru_cache, reduce
+from math import prod
 from typing import Any, NamedTuple
 
 import numba
 import numpy as np
-from numpy.typing import NDArray
+from numba.extending import overload
+from numpy.typing import DTypeLike, NDArray
 
 Shape = tuple[int, ...]
 Flat = NDArray[Any]
@@ -26,7 +28,7 @@ def stored_shape(nodes: Shape) -> Shape:
 
 
 def strides_of(nodes: Shape) -> Shape:
-    return tuple(int(np.prod(stored_shape(nodes)[axis + 1 :])) for axis in range(len(nodes)))
+    return tuple(prod(stored_shape(nodes)[axis + 1 :]) for axis in range(len(nodes)))
 
 
 @lru_cache(maxsize=64)
@@ -36,66 +38,58 @@ def free_nodes(nodes: Shape) -> NDArray[np.bool_]:
     return free.ravel()
 
 
-class _Level(NamedTuple):
-    conductances: Flat
-    """By (axis, node), of the edge to the next node."""
-    inverse: Flat
-    """Of the diagonal, and zero at fixed nodes."""
-    strides: tuple[np.uint64, ...]
+class _Plan(NamedTuple):
+    """What follows from the grid alone. Levels lie one after another in each flat array."""
 
-
-class _Transfer(NamedTuple):
+    starts: Flat
+    strides: Flat
+    """By (level, axis)."""
+    axes: Flat
+    """The one that each level halves for the next."""
+    free: Flat
     places: Flat
-    """Of each coarse node on the finer level."""
-    weights: Flat
-    """By (side, coarse node): how far the dropped neighbours follow it."""
-    stride: np.uint64
+    """Of each node on the level above it."""
 
 
 class Hierarchy:
-    def __init__(self, conductances: Flat, nodes: Shape) -> None:
-        self.levels, self.transfers = [_level(conductances, nodes)], []
-        strengths = conductances[:, ::17].mean(axis=1, dtype=float) + 1e-30
-        while axes := [axis for axis, count in enumerate(nodes) if count > 3]:
-            axis = max(axes, key=strengths.__getitem__)
-            strengths[axis] /= 4
-            fine, (places, nodes) = self.levels[-1], _coarser(nodes, axis)
-            weights = np.zeros((2, len(places)), conductances.dtype)
-            conductances = np.zeros((len(nodes), len(places)), conductances.dtype)
-            strides = tuple(map(np.uint64, strides_of(nodes)))
-            _coarsen(*fine, axis, places, free_nodes(nodes), strides, weights, conductances)
-            self.levels.append(_level(conductances, nodes))
-            self.transfers.append(_Transfer(places, weights, fine.strides[axis]))
+    """Set-up and cycle are one compiled call each, so that threads do not queue for Python."""
 
-    def cycle(self, load: Flat, depth: int = 0) -> Flat:
+    def __init__(self, conductances: Flat, nodes: Shape, scale: float, dtype: DTypeLike) -> None:
+        """Of the operator `conductances / scale`."""
+        strengths = conductances[:, ::17].mean(axis=1, dtype=float) / scale + 1e-30
+        counts, halved = list(nodes), []
+        while axes := [axis for axis, count in enumerate(counts) if count > 3]:
+            halved.append(max(axes, key=strengths.__getitem__))
+            strengths[halved[-1]] /= 4
+            counts[halved[-1]] = counts[halved[-1]] // 2 + 1
+        plan, self.dtype = _plan(nodes, tuple(halved)), dtype
+        edges, inverse, weights = (np.zeros(n * len(plan.free), dtype) for n in (len(nodes), 1, 2))
+        np.divide(conductances.ravel(), scale, out=edges[: conductances.size], casting="same_kind")
+        # The last is there for its length, which makes the number of axes known when compiling.
+        self.parts = (*plan, edges, inverse, weights, nodes)
+        _set_up(self.parts)
+
+    def cycle(self, load: Flat) -> Flat:
         """An approximate solution, by a symmetric and positive definite map of the load."""
-        level = self.levels[depth]
-        if depth == len(self.transfers):
-            return load * level.inverse
-        if depth % len(level.strides):
-            # Between two relaxed levels every axis is halved once, as a rule.
-            u, residual, sweeps = np.zeros_like(load), load, 0
-        else:
-            # Coarse levels are cheap, and get a second sweep.
-            u, sweeps = load * level.inverse, 2 if depth else 1
-            for colour in (1, 0, 1)[: 2 * sweeps - 1]:
-                _relax(*level, load, u, colour)
-            residual = _residual(*level, load, u)
-        coarse = self.cycle(_restrict(*self.transfers[depth], residual), depth + 1)
-        _prolong(*self.transfers[depth], coarse, u)
-        for colour in (1, 0) * sweeps:
-            _relax(*level, load, u, colour)
-        return u
+        return _cycle(self.parts, load)
 
 
-def _level(conductances: Flat, nodes: Shape) -> _Level:
-    strides = tuple(map(np.uint64, strides_of(nodes)))
-    return _Level(
-        conductances, _inverse_diagonal(conductances, free_nodes(nodes), strides), strides
+@lru_cache(maxsize=16)
+def _plan(nodes: Shape, halved: Shape) -> _Plan:
+    grids, places = [nodes], [np.zeros(len(free_nodes(nodes)), np.uint32)]
+    for axis in halved:
+        kept, coarse = _coarser(grids[-1], axis)
+        grids.append(coarse)
+        places.append(kept)
+    return _Plan(
+        np.cumsum([0, *map(len, places)]),
+        np.array([strides_of(grid) for grid in grids], np.uint64),
+        np.array(halved, int),
+        np.concatenate([free_nodes(grid) for grid in grids]),
+        np.concatenate(places),
     )
 
 
-@lru_cache(maxsize=64)
 def _coarser(nodes: Shape, axis: int) -> tuple[Flat, Shape]:
     """Keeps the even nodes of an axis, and its last."""
     coarse = tuple(count // 2 + 1 if i == axis else count for i, count in enumerate(nodes))
@@ -108,15 +102,88 @@ def _coarser(nodes: Shape, axis: int) -> tuple[Flat, Shape]:
     return reduce(np.add.outer, [offset.astype(np.uint32) for offset in offsets]).ravel(), coarse
 
 
+def _as_tuple(row: Any, like: Any) -> Any:
+    """Loops over a tuple are unrolled, which those over an array are not."""
+    return tuple(row)
+
+
+@overload(_as_tuple, strict=False)
+def _compile_as_tuple(row: Any, like: Any) -> Any:
+    if len(like) == 2:
+        return lambda row, like: (row[0], row[1])
+    return lambda row, like: (row[0], row[1], row[2])
+
+
 @kernel
-def _inverse_diagonal(c: Any, free: Any, strides: Any) -> Any:
-    inverse = np.zeros_like(c[0])
+def _level(parts: Any, depth: int) -> Any:
+    """The conductances by (axis, node), the diagonal's inverse or 0 if fixed, and the strides."""
+    starts, strides, _, _, _, edges, inverse, _, nodes = parts
+    start, stop, dims = starts[depth], starts[depth + 1], len(nodes)
+    conductances = edges[dims * start : dims * stop].reshape(dims, -1)
+    return conductances, inverse[start:stop], _as_tuple(strides[depth], nodes)
+
+
+@kernel
+def _transfer(parts: Any, depth: int) -> Any:
+    """To the next level: its nodes' places, how far those dropped follow them, and the stride."""
+    starts, strides, axes, _, places, _, _, weights, _ = parts
+    start, stop = starts[depth + 1], starts[depth + 2]
+    sides = weights[2 * start : 2 * stop].reshape(2, -1)
+    return places[start:stop], sides, strides[depth, axes[depth]]
+
+
+@kernel
+def _set_up(parts: Any) -> None:
+    starts, _, axes, free = parts[:4]
+    for depth in range(len(axes) + 1):
+        c, inverse, strides = _level(parts, depth)
+        mask = free[starts[depth] : starts[depth + 1]]
+        if depth:
+            places, weights, _ = _transfer(parts, depth - 1)
+            above, held, steps = _level(parts, depth - 1)
+            _coarsen(above, held, steps, axes[depth - 1], places, mask, strides, weights, c)
+        _invert_diagonal(c, mask, strides, inverse)
+
+
+@kernel
+def _cycle(parts: Any, load: Any) -> Any:
+    levels, dims = len(parts[2]), len(parts[-1])
+    loads, solutions = [load], []
+    for depth in range(levels):
+        c, inverse, strides = _level(parts, depth)
+        residual = load = loads[depth]
+        u = load * inverse if _sweeps(depth, dims) else np.zeros_like(load)
+        for half in range(1, 2 * _sweeps(depth, dims)):
+            _relax(c, inverse, strides, load, u, half % 2)
+        if _sweeps(depth, dims):
+            residual = _residual(c, inverse, strides, load, u)
+        solutions.append(u)
+        places, weights, stride = _transfer(parts, depth)
+        loads.append(_restrict(places, weights, stride, residual))
+    coarse = loads[levels] * _level(parts, levels)[1]
+    for depth in range(levels - 1, -1, -1):
+        c, inverse, strides = _level(parts, depth)
+        places, weights, stride = _transfer(parts, depth)
+        _prolong(places, weights, stride, coarse, solutions[depth])
+        coarse = solutions[depth]
+        for half in range(1, 2 * _sweeps(depth, dims) + 1):
+            _relax(c, inverse, strides, loads[depth], coarse, half % 2)
+    return coarse
+
+
+@kernel
+def _sweeps(depth: int, dims: int) -> int:
+    """Between two relaxed levels every axis is halved once, as a rule. Coarse ones are cheap."""
+    return 0 if depth % dims else 2 if depth else 1
+
+
+@kernel
+def _invert_diagonal(c: Any, free: Any, strides: Any, inverse: Any) -> None:
     for p in range(strides[0], np.uint64(len(free))):
         total = 0.0
         for axis in range(len(strides)):
             total += c[axis, p] + c[axis, p - strides[axis]]
         inverse[p] = 1 / total if free[p] else 0
-    return inverse
 
 
 @kernel

@@ -94,7 +94,7 @@ class Stencil:
 
         def cycle(i: int) -> None:
             hierarchy = self.cycles[i // share]
-            load = np.empty_like(hierarchy.levels[0].inverse)
+            load = np.empty_like(vectors[i], hierarchy.dtype)
             images[i] = hierarchy.cycle(
                 np.multiply(vectors[i], factors[i], out=load, casting="same_kind")
             )
@@ -129,8 +129,7 @@ class Stencil:
                 lumped[axis] += sum(np.roll(values, shift) for shift in shifts) / 2
         high = lumped.max()
         mild = lumped.min(where=self.free, initial=high) * _SINGLE_PRECISION_CONTRAST > high
-        scaled = np.empty(lumped.shape, np.float32 if mild else np.float64)
-        return Hierarchy(np.divide(lumped, high, out=scaled, casting="same_kind"), self.nodes)
+        return Hierarchy(lumped, self.nodes, high, np.float32 if mild else np.float64)
 
 
 @kernel
