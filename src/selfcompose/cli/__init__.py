@@ -1,5 +1,7 @@
 """The command line: argument parsing and printing, no logic."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -32,6 +34,8 @@ for command in (
 
 
 def main() -> None:
+    # Collecting torch's objects one by one on the way out would take a quarter of a second.
+    atexit.register(gc.freeze)
     try:
         app(prog_name="selfcompose")
     except Exception as error:

@@ -48,7 +48,9 @@ class GalerkinAttention(nn.Module):
             torch.cat([part, places], dim=-1)
             for part in (query, self.key_norm(key), self.value_norm(value))
         )
-        result: Tensor = self.join(_join_heads(query @ (key.mT @ value / key.shape[2]), fields))
+        # No softmax bounds the product. Dividing by a head's width too keeps deep stacks stable.
+        kernel = key.mT @ value / (key.shape[2] * key.shape[3])
+        result: Tensor = self.join(_join_heads(query @ kernel, fields))
         return result
 
 
