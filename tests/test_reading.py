@@ -195,6 +195,7 @@ def test_a_header_that_claims_a_terabyte_is_refused(tmp_path):
         ("1.5, 2,\r\n\r\n-3, 0.4,\r\n,,\r\n", "utf-8-sig"),
         ("Messung für Januar 2027\n\nx;y\n1,5;2\n-3;0,4\n", "cp1252"),
         ('"X"\t"Y"\n"1.5"\t"2"\n\N{MINUS SIGN}3\t.4\n', "utf-16"),
+        ("x,y\n1.5,2\n\N{MINUS SIGN}3,0.4\n", "utf-8"),
         ("# saved by numpy\n  1.5   2\n -3   0.4", "utf-8"),
     ],
 )

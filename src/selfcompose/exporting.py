@@ -1,5 +1,6 @@
 """`export`: a model as a program that runs without selfcompose."""
 
+from collections.abc import Callable
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,15 @@ from selfcompose.core.errors import InputError, SelfComposeError, needing_extra
 from selfcompose.core.files import PathLike, atomic, require_new
 from selfcompose.data.layout import Field
 from selfcompose.layers.spectral import SpectralConvolution
+from selfcompose.models.baselines.afno import FourierMixer
 from selfcompose.models.operator import Operator
 
 _TOLERANCE = 1e-3
 """Of the output's spread. Rounding stays far below it, and a mistranslation does not."""
+
+Inputs = tuple[Tensor, ...]
+Loaded = Callable[..., Tensor]
+"""A written file, opened again."""
 
 
 class _Program(nn.Module):
@@ -36,7 +42,7 @@ class _Program(nn.Module):
         solution = self.model(*(torch.view_as_complex(x) if f.is_complex else x for f, x in pairs))
         return torch.view_as_real(solution) if solution.is_complex() else solution
 
-    def example(self, samples: int, sources: int) -> tuple[Tensor, ...]:
+    def example(self, samples: int, sources: int) -> Inputs:
         """Random inputs with the training data's mean and spread."""
         layout, codec = self.model.layout, self.model.codec
         units, inputs, channel = self.model.network(self.model.depth).units, [], 0
@@ -89,8 +95,8 @@ def export(
     free = (torch.export.Dim("samples"), torch.export.Dim("sources"))
     shapes = (tuple(dict(enumerate(free[: layout.lead_axes(f)])) for f in layout.inputs),)
     with atomic(path) as scratch:
-        write = _write_onnx if is_onnx else _write_torch
-        found, expected = write(program, traced, shapes, scratch, checked), program(*checked)
+        written = (_write_onnx if is_onnx else _write_torch)(program, traced, shapes, scratch)
+        found, expected = written(*checked), program(*checked)
         error = ((found - expected).abs().max() / expected.std().clamp(min=1e-300)).item()
         if not error < _TOLERANCE:
             raise SelfComposeError(f"the exported program differs from the model by {error:.2g}")
@@ -111,33 +117,20 @@ def _signature(values: Tensor, lead: int) -> str:
     return f"{str(values.dtype).removeprefix('torch.')} ({axes})"
 
 
-def _write_torch(
-    program: _Program,
-    example: tuple[Tensor, ...],
-    shapes: Any,
-    path: Path,
-    given: tuple[Tensor, ...],
-) -> Tensor:
-    """Returns what the written file makes of `given`."""
+def _write_torch(program: _Program, example: Inputs, shapes: Any, path: Path) -> Loaded:
     exported = torch.export.export(program, example, dynamic_shapes=shapes)
     with path.open("w+b") as file:
         torch.export.save(exported, file)
         file.seek(0)
-        return torch.export.load(file).module()(*given)
+        return torch.export.load(file).module()
 
 
-def _write_onnx(
-    program: _Program,
-    example: tuple[Tensor, ...],
-    shapes: Any,
-    path: Path,
-    given: tuple[Tensor, ...],
-) -> Tensor:
+def _write_onnx(program: _Program, example: Inputs, shapes: Any, path: Path) -> Loaded:
     with needing_extra("onnx"):
         import onnxruntime
         import onnxscript  # noqa: F401
-    if any(isinstance(layer, SpectralConvolution) for layer in program.modules()):
-        raise InputError("ONNX has no complex products for spectral layers; export to .pt2")
+    if any(isinstance(layer, SpectralConvolution | FourierMixer) for layer in program.modules()):
+        raise InputError("a model with Fourier layers cannot go to ONNX; export it to .pt2")
     names = [field.key for field in program.model.layout.inputs]
     torch.onnx.export(
         program,
@@ -149,5 +142,7 @@ def _write_onnx(
         external_data=False,
         verbose=False,
     )
-    arrays = {name: x.numpy() for name, x in zip(names, given, strict=True)}
-    return torch.from_numpy(onnxruntime.InferenceSession(path).run(None, arrays)[0])
+    session = onnxruntime.InferenceSession(path)
+    return lambda *given: torch.from_numpy(
+        session.run(None, {name: x.numpy() for name, x in zip(names, given, strict=True)})[0]
+    )

@@ -1,5 +1,7 @@
 """Commands that train and use models."""
 
+import logging
+import warnings
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -142,7 +144,10 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write a model as a program that runs without selfcompose, normalisation included."""
-    figures = selfcompose.export(model, output, depth=depth, overwrite=overwrite)
+    # The exporter's remarks are about its own insides, and the result is checked anyway.
+    logging.getLogger("torch.onnx._internal.exporter._registration").disabled = True
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        figures = selfcompose.export(model, output, depth=depth, overwrite=overwrite)
     report({"output": str(output)} | figures, as_json)
 
 

@@ -82,8 +82,8 @@ def line_up(arrays: Sequence[Array], medium: Array, by_file: bool) -> list[Array
             return rows
         if not array.shape:
             return array.repeated(len(rows))
-        if file_shape(array) == () and len(array.files) == len(rows.files):
-            spread = np.repeat(array.read(), list(map(len, rows.files)))
+        if file_shape(array) in ((), (1,), (1, 1)) and len(array.files) == len(rows.files):
+            spread = np.repeat(array.read(), list(map(len, rows.files)), axis=0)
             return Array.of(array.origin, array.key, spread)
         return array.by_file() if len(array.files) == len(rows) != len(array) else array
 

@@ -1,12 +1,12 @@
 """Tables of numbers, as people type them and spreadsheets save them."""
 
 import csv
+import json
 import re
 import unicodedata
 from pathlib import Path
 
 import numpy as np
-from charset_normalizer import from_bytes
 
 from selfcompose.core.errors import InputError
 from selfcompose.data.arrays import Array
@@ -22,10 +22,9 @@ Row = tuple[int, list[str]]
 def read_text(path: Path) -> str:
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise InputError(f"{path}: text files are limited to {MAX_TEXT_BYTES // 2**20} MiB")
-    decoded = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if decoded is None:
-        raise InputError(f"{path}: is not text in UTF-8, UTF-16 or Windows-1252")
-    return str(decoded)
+    # Only titles hold letters of other encodings, and a damaged number is refused later.
+    content = path.read_bytes()
+    return content.decode(json.detect_encoding(content), errors="replace")
 
 
 def read_grid(path: Path) -> list[Array]:

@@ -11,6 +11,7 @@ from scipy import ndimage
 from scipy.spatial.distance import cdist
 from torch import Tensor
 
+from selfcompose.core.threads import workers
 from selfcompose.data.arrays import Values
 from selfcompose.inversion.recording import Recording, amplitudes
 from selfcompose.physics.waves.factorised import FactorisedGreen
@@ -18,7 +19,7 @@ from selfcompose.physics.waves.sources import green, point_fields
 
 _POINTS_PER_WAVELENGTH = 4.6
 """In the background. Each frequency is solved on its own grid, with an error of about 0.3 %."""
-_BATCH = 32
+_BATCH, _MOST_BATCHES = 32, 4
 _FLOOR = 0.4
 _LOBES = 12
 _CHUNK = 8192
@@ -85,12 +86,25 @@ class Misfit:
         box = tuple(map(range, potential.shape))
         approximate = FactorisedGreen(self.wavenumber, potential)
         fields, blocks = point_fields(self.points, box, self.wavenumber, potential), []
-        for start in range(0, len(fields), _BATCH):
-            batch = fields[start : start + _BATCH]
+
+        def solve(start: int) -> tuple[Tensor, Tensor]:
+            batch = fields[start : start + size]
             total = approximate(potential * batch).add_(batch)
             block = fields[start:].flatten(1) @ (potential * total).flatten(1).T
-            blocks.append(torch.nn.functional.pad(block, (0, 0, start, 0)))
-            batch.copy_(total)
+            return total, torch.nn.functional.pad(block, (0, 0, start, 0))
+
+        cores = min(torch.get_num_threads(), _MOST_BATCHES)
+        size = ceil(len(fields) / (cores * ceil(len(fields) / (cores * _BATCH))))
+        starts = range(0, len(fields), size)
+        with workers(cores) as pool:
+            for first in range(0, len(starts), cores):
+                # Total fields replace incident ones only once no batch at work reads those.
+                together = starts[first : first + cores]
+                for start, (total, block) in zip(
+                    together, [*pool.map(solve, together)], strict=True
+                ):
+                    fields[start : start + size] = total
+                    blocks.append(block)
         lower = torch.cat(blocks, dim=1).tril()
         return fields.flatten(1), (lower + lower.tril(-1).T).numpy().astype(complex)
 

@@ -66,14 +66,11 @@ class Supervised:
     @torch.no_grad()
     def calibrate(self, network: SelfComposing, served: Sequence[int]) -> None:
         """Give a network the data's units. A trained one keeps its own, if those serve better."""
-        if not served:
-            return self._set_units(network)
-        weights = deepcopy(network.eval().state_dict())
-        before = self.errors(network, served[-1:], Share())
+        weights = deepcopy(network.state_dict())
+        before = self.errors(network.eval(), served[-1:], Share()) if served else None
         self._set_units(network)
-        if before < self.errors(network, served[-1:], Share()):
+        if before and before < self.errors(network, served[-1:], Share()):
             network.load_state_dict(weights)
-        return None
 
     def _set_units(self, network: SelfComposing) -> None:
         """Nothing on a source's path is shifted."""

@@ -2,10 +2,11 @@
 
 import atexit
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 from zlib import crc32
@@ -47,9 +48,9 @@ class Team:
 
     @classmethod
     def join(cls, device: str) -> Self:
-        if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-            return cls(pick_device(device))
         where = pick_device(device)
+        if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+            return cls(where)
         if where.type == "cuda":
             if where.index is None:
                 where = pick_device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}")
@@ -96,22 +97,18 @@ class Gradients:
 
     def __init__(self, team: Team, network: nn.Module, accumulate: int) -> None:
         self.team, self.shares = team, team.shares(accumulate)
-        self.objective: nn.Module = _Objective(network)
+        self.objective: Any = _Objective(network)
         if team.size > 1:
             # Shallow stages leave some weights out.
             self.objective = DistributedDataParallel(self.objective, find_unused_parameters=True)
 
     def of(self, loss: Callable[[Share], Tensor]) -> None:
-        for share, context in zip(self.shares, self._contexts(), strict=True):
-            with context:
+        for share in self.shares:
+            # Only the last share's gradients are exchanged, and with them those before.
+            waits = isinstance(self.objective, DistributedDataParallel) and share != self.shares[-1]
+            with self.objective.no_sync() if waits else nullcontext():
                 # DDP takes the mean over the processes.
-                (self.team.size * self.objective(lambda share=share: loss(share))).backward()
-
-    def _contexts(self) -> Iterator[Any]:
-        """Only the last share's gradients are exchanged, and with them those before."""
-        for _ in self.shares[1:]:
-            yield getattr(self.objective, "no_sync", nullcontext)()
-        yield nullcontext()
+                (self.team.size * self.objective(partial(loss, share))).backward()
 
 
 class _Objective(nn.Module):
