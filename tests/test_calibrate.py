@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 from conftest import cli_json, refusal, relative_error
@@ -58,3 +60,15 @@ def test_speeds_that_do_not_belong_to_the_fields_are_named(
     files = (tmp_path / "speed.npy", download / "test_0.mat", "-o", tmp_path / "source.npy")
     assert message in refusal("calibrate", *files, *OPTIONS, *options)
     assert not (tmp_path / "source.npy").exists()
+
+
+def test_reproduce_takes_a_download_with_its_fields_in_water(download, tmp_path):
+    folder = shutil.copytree(download, tmp_path / "set")
+    selfcompose.calibrate(SPEEDS[0], folder / "test_0.mat", folder / "source.npy", **SCAN)
+    files = [f"--data=500kHz{part}={folder}" for part in ("", "-test")]
+    found = cli_json("reproduce", "figure4", "-o", tmp_path / "out", "--scale=smoke", *files)
+    first_two = {"breast_test": np.stack(SPEEDS[:2]), "source": np.load(folder / "source.npy")}
+    predicted = selfcompose.predict(next((tmp_path / "out" / "runs").iterdir()), first_two)
+    truth = np.concatenate([foreign(speed) for speed in SPEEDS[:2]])
+    errors = list(map(relative_error, np.concatenate(predicted), truth))
+    assert found["rrmse"] == pytest.approx(np.mean(errors), rel=1e-3)

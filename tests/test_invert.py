@@ -12,6 +12,7 @@ from selfcompose.data.reading import open_data
 from selfcompose.data.recordings import far_pairs, with_noise
 from selfcompose.inversion.misfit import Misfit
 from selfcompose.inversion.quality import quality
+from selfcompose.inversion.rays import ray_image
 from selfcompose.inversion.recording import read_recording
 
 TRUTH = breast_phantom(np.random.default_rng(3), "fatty", 128, spacing=8e-4)
@@ -148,3 +149,12 @@ def test_a_failure_to_fit_is_an_error_that_keeps_the_image(ring, tmp_path):
     )
     assert "does not fit" in message
     assert np.load(tmp_path / "image.npy").min() >= 1494.9
+
+
+def test_scattered_waves_do_not_make_the_starting_model_slow():
+    truth = breast_phantom(np.random.default_rng(10), "scattered", 300, spacing=8e-4)
+    scan = {"spacing": 8e-4, "frequency": [3e5, 3.5e5, 4e5], "sources": list(range(0, 256, 2))}
+    arrays = selfcompose.simulate(truth, **scan, tolerance=0.05).arrays
+    start = ray_image(read_recording(open_data(arrays), 0.05, ()), truth.shape, 8e-4)
+    late = np.concatenate([8e-4 * (1 / start - 1 / truth).sum(axis)[110:190] for axis in (0, 1)])
+    assert abs(late.mean()) * scan["frequency"][0] < 0.1

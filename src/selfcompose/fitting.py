@@ -100,7 +100,9 @@ def fit(
     task = Supervised(samples, codec, settings, team)
     if task.batch >= _STEADY_BATCH:
         settings = settings.with_defaults({"learning_rate": 2 * settings.learning_rate})
-    settings = settings.model_copy(update={"batch_size": task.batch * task.run})
+    # Stated, so that a run resumed on another number of processes keeps its batch.
+    batch_size = settings.batch_size or task.batch * task.run
+    settings = settings.model_copy(update={"batch_size": batch_size})
     task.calibrate(network.to(team.device), first.served)
 
     def assemble(trainer: Trainer) -> Operator:
