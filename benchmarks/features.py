@@ -3,7 +3,8 @@
 Python's time is that of a second call, and the command line's includes start-up. `ratio` is the
 peer's time over Python's, so more is better. Where there is no peer, `over_bound` is Python's time
 over that of a bound, so less is better. The usual bound is the time inside torch's convolutions,
-products, factorisations and FFTs. `two_cores` is the gain over one core.
+products, factorisations and FFTs on one core, over the number of cores. `two_cores` is the gain
+over one core.
 """
 
 import argparse
@@ -42,10 +43,18 @@ def through_command_line(command: str) -> dict[str, float]:
 
 
 def kernel_seconds(job: Callable[[], object]) -> float:
+    """Measured on one core, and shared out perfectly over all."""
+    cores = torch.get_num_threads()
+    torch.set_num_threads(1)
     with torch.profiler.profile() as profile:
         fresh(job)
-    events = profile.key_averages()
-    return sum(event.self_cpu_time_total for event in events if KERNELS.match(event.key)) / 1e6
+    # The raw events, since building their tree takes longer than the job.
+    events = profile.profiler.kineto_results.events()
+    spans = sorted((e.start_ns(), e.end_ns()) for e in events if KERNELS.match(e.name()))
+    total = reached = 0
+    for start, end in spans:
+        total, reached = total + max(0, end - max(start, reached)), max(reached, end)
+    return total / 1e9 / cores
 
 
 def through_python(name: str, one_core: bool) -> dict[str, float]:

@@ -1,8 +1,9 @@
 """A model's errors on pairs, and its predictions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from math import prod
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from selfcompose.core.errors import ConvergenceError, InputError
 from selfcompose.core.files import PathLike
 from selfcompose.core.metrics import banded_h1_norm, h1_norm, l2_norm
 from selfcompose.core.progress import Progress, silent
+from selfcompose.core.threads import side_by_side
 from selfcompose.data.arrays import Values
 from selfcompose.data.keys import recall_inputs, recall_pairs
 from selfcompose.data.picks import split_key
@@ -20,6 +22,11 @@ from selfcompose.data.reading import Data, open_data
 from selfcompose.data.samples import Item, Samples
 from selfcompose.data.writing import open_writer
 from selfcompose.models.operator import Operator, to_tensors
+
+Result = TypeVar("Result")
+
+_LIGHT_POINTS = 2**18
+"""Larger samples go one at a time, for the sake of memory."""
 
 
 @dataclass(frozen=True)
@@ -58,14 +65,15 @@ def evaluate(
 def score(
     model: Operator, samples: Samples, depth: int | None = None, progress: Progress = silent
 ) -> Scores:
-    errors, sizes = [], []
-    for _, batch, prediction in _predictions(model, samples, depth, progress):
+    def measure(items: list[Item], batch: list[Tensor], prediction: Tensor) -> Tensor:
         truth = model.codec.target(batch[-1]).double()
-        difference = model.codec.target(prediction) - truth
-        norms = (l2_norm, h1_norm, banded_h1_norm)
-        errors.append(torch.stack([norm(difference) for norm in norms], dim=1))
-        sizes.append(torch.stack([norm(truth) for norm in norms], dim=1))
-    error, size = torch.cat(errors), torch.cat(sizes)
+        fields, norms = (
+            (model.codec.target(prediction) - truth, truth),
+            (l2_norm, h1_norm, banded_h1_norm),
+        )
+        return torch.stack([torch.stack([norm(x) for norm in norms], dim=1) for x in fields])
+
+    error, size = torch.cat(_predictions(model, samples, depth, progress, measure), dim=1)
     zero = size[:, 0] == 0
     if zero.all():
         raise InputError(f"{samples.arrays[-1]} is all zero, so no error relative to it exists")
@@ -106,29 +114,35 @@ def predict(
         np.float64 if target.is_double else np.float32, np.complex64 if target.is_complex else bool
     )
 
-    def fill(store: Any) -> None:
-        for items, _, prediction in _predictions(model, samples, depth, progress):
-            values = prediction.numpy(force=True).astype(dtype)
-            rows = slice(items[0][0], items[-1][0] + 1)
-            sources = (items[0][1],) * layout.many_sources
-            if samples.single:
-                store[*sources, ...] = values[0]
-            elif layout.samples_last:
-                store[*sources, ..., rows] = np.moveaxis(values, 0, -1)
-            else:
-                store[rows, *sources] = values
+    def put(items: list[Item], batch: list[Tensor], prediction: Tensor) -> None:
+        values = prediction.numpy(force=True).astype(dtype)
+        rows = slice(items[0][0], items[-1][0] + 1)
+        sources = (items[0][1],) * layout.many_sources
+        if samples.single:
+            store[*sources, ...] = values[0]
+        elif layout.samples_last:
+            store[*sources, ..., rows] = np.moveaxis(values, 0, -1)
+        else:
+            store[rows, *sources] = values
 
     key = split_key(target.key)[0].rpartition("/")[2]
     with open_writer(output, key, overwrite) as writer:
-        fill(writer.create(key, shape, dtype))
+        store = writer.create(key, shape, dtype)
+        _predictions(model, samples, depth, progress, put)
     return writer.arrays[key] if output is None else None
 
 
-@torch.no_grad()
 def _predictions(
-    model: Operator, samples: Samples, depth: int | None, progress: Progress
-) -> Iterator[tuple[list[Item], list[Tensor], Tensor]]:
-    for items in samples.batches(range(len(samples))):
+    model: Operator,
+    samples: Samples,
+    depth: int | None,
+    progress: Progress,
+    use: Callable[[list[Item], list[Tensor], Tensor], Result],
+) -> list[Result]:
+    """What `use` makes of each batch's items, arrays and prediction."""
+
+    @torch.no_grad()
+    def run(items: list[Item]) -> Result:
         # In float64 the result's offset costs no digits; the network keeps its own precision.
         batch = [widened(t) for t in to_tensors(samples.read(items), model.device)]
         prediction = model(*batch[: len(model.layout.inputs)], depth=depth)
@@ -137,8 +151,15 @@ def _predictions(
                 f"{samples.arrays[0]}: the prediction near sample {items[0][0]} is not finite; "
                 "the input is far outside what the model was trained on"
             )
-        yield items, batch, prediction
-        progress((items[-1][0] + 1) / len(samples), "")
+        return use(items, batch, prediction)
+
+    batches, results = list(samples.batches(range(len(samples)))), []
+    is_light = model.device.type == "cpu" and prod(samples.layout.grid) <= _LIGHT_POINTS
+    with side_by_side(len(batches) if is_light else 1) as each:
+        for result in each(run, batches):
+            results.append(result)
+            progress(len(results) / len(batches), "")
+    return results
 
 
 def widened(values: Tensor) -> Tensor:

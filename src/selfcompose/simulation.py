@@ -19,7 +19,7 @@ from selfcompose.core.files import PathLike, require_new
 from selfcompose.core.progress import Progress, silent
 from selfcompose.core.quantities import Frequencies, Length, Speed
 from selfcompose.core.runtime import keep_freed_memory, pick_device
-from selfcompose.core.threads import workers
+from selfcompose.core.threads import side_by_side
 from selfcompose.data.arrays import Values
 from selfcompose.data.maps import SPEED_KEYS, Maps, open_maps, read_positions
 from selfcompose.data.reading import Data
@@ -160,9 +160,9 @@ class _Jobs:
                     progress(solved / len(self.sources) / len(jobs), f"depth {solution.depth}")
 
         at_once = min(len(jobs), _MOST_JOBS, max(1, _JOB_POINTS // prod(self.maps.grid)))
-        with workers(at_once) as pool:
+        with side_by_side(at_once) as each:
             try:
-                list((pool.map if at_once > 1 else map)(work, jobs))
+                list(each(work, jobs))
             finally:
                 leaving.set()
         return result

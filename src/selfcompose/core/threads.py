@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -27,16 +27,19 @@ def in_parallel(function: Callable[[Item], Result], items: Sequence[Item]) -> li
 
 
 @contextmanager
-def workers(most: int | None = None) -> Iterator[ThreadPoolExecutor]:
-    """A pool for long jobs, which share torch's cores. Leaving drops those not begun.
+def side_by_side(most: int) -> Iterator[Callable[..., Iterator[Any]]]:
+    """Yields a `map` for long jobs, which share torch's cores. Leaving drops those not begun.
 
     Whole jobs side by side keep the cores busier than the parts of each operation do.
     """
     cores = torch.get_num_threads()
-    count = min(cores, most or cores)
+    count = min(cores, most)
+    if count < 2:
+        yield map
+        return
     pool = ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(cores // count,))
     try:
-        yield pool
+        yield pool.map
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(cores)

@@ -11,7 +11,7 @@ from selfcompose.core.errors import InputError, validating
 from selfcompose.core.files import PathLike, atomic, exclusive
 from selfcompose.core.progress import Progress, silent
 from selfcompose.core.runtime import keep_freed_memory
-from selfcompose.core.threads import workers
+from selfcompose.core.threads import side_by_side
 from selfcompose.data import darcy
 from selfcompose.data.recipe import Recipe
 from selfcompose.data.ultrasound import Breasts, Ultrasound
@@ -82,8 +82,8 @@ def _write_samples(
         for key, value in recipe.notes().items():
             writer.note(key, value)
         stores = {}
-        with workers() as pool:
-            for piece, file in zip(pieces, pool.map(make, pieces), strict=True):
+        with side_by_side(len(pieces)) as each:
+            for piece, file in zip(pieces, each(make, pieces), strict=True):
                 with np.load(file) as arrays:
                     for key, values in arrays.items():
                         if key not in stores:

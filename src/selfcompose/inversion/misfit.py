@@ -11,7 +11,7 @@ from scipy import ndimage
 from scipy.spatial.distance import cdist
 from torch import Tensor
 
-from selfcompose.core.threads import workers
+from selfcompose.core.threads import side_by_side
 from selfcompose.data.arrays import Values
 from selfcompose.inversion.recording import Recording, amplitudes
 from selfcompose.physics.waves.factorised import FactorisedGreen
@@ -96,13 +96,11 @@ class Misfit:
         cores = min(torch.get_num_threads(), _MOST_BATCHES)
         size = ceil(len(fields) / (cores * ceil(len(fields) / (cores * _BATCH))))
         starts = range(0, len(fields), size)
-        with workers(cores) as pool:
+        with side_by_side(cores) as each:
             for first in range(0, len(starts), cores):
                 # Total fields replace incident ones only once no batch at work reads those.
                 together = starts[first : first + cores]
-                for start, (total, block) in zip(
-                    together, [*pool.map(solve, together)], strict=True
-                ):
+                for start, (total, block) in zip(together, [*each(solve, together)], strict=True):
                     fields[start : start + size] = total
                     blocks.append(block)
         lower = torch.cat(blocks, dim=1).tril()
