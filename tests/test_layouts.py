@@ -172,3 +172,9 @@ def test_brackets_mean_what_they_mean_in_numpy(index):
 def test_brackets_that_do_not_fit_are_refused(index):
     with pytest.raises(InputError, match=r"has shape \(6, 9"):
         open_data({"u": FLOW}).get(f"u[{index}]")
+
+
+def test_an_input_never_stands_in_for_the_target_of_the_same_name():
+    inputs, target = choose_keys(open_data({"x/data": SPEED, "y/data": 2 * SPEED}), Reading())
+    with pytest.raises(InputError, match="two arrays"):
+        recall_pairs(open_data({"x/data": SPEED}), infer_layout(inputs, target, Reading()))

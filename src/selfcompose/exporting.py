@@ -97,7 +97,7 @@ def export(
     with atomic(path) as scratch:
         written = (_write_onnx if is_onnx else _write_torch)(program, traced, shapes, scratch)
         found, expected = written(*checked), program(*checked)
-        error = ((found - expected).abs().max() / expected.std().clamp(min=1e-300)).item()
+        error = (found - expected).abs().max().item() / (expected.std().item() or 1)
         if not error < _TOLERANCE:
             raise SelfComposeError(f"the exported program differs from the model by {error:.2g}")
     keys = (field.key for field in layout.inputs)

@@ -97,6 +97,8 @@ def _as_picked(data: Collection, layout: Layout) -> Collection:
 
 
 def _as_trained(arrays: list[Array], layout: Layout) -> list[Array]:
+    if twice := next((array for array in arrays if arrays.count(array) > 1), None):
+        raise InputError(f"{twice} would stand for two arrays of {layout.describe()}")
     field, medium = next(
         pair for pair in zip(layout.inputs, arrays, strict=False) if pair[0].on_grid
     )
