@@ -13,8 +13,15 @@ from selfcompose.data.arrays import Values
 from selfcompose.data.ultrasound import Ultrasound
 from selfcompose.evaluation import predict
 from selfcompose.experiments.published import FREQUENCIES, TABLE_2
-from selfcompose.experiments.report import Report, Verdict, budget_in_words, per_cent, table
-from selfcompose.experiments.runs import Run
+from selfcompose.experiments.report import (
+    Report,
+    Verdict,
+    budget_in_words,
+    over_seeds,
+    per_cent,
+    table,
+)
+from selfcompose.experiments.runs import Result, Run
 from selfcompose.experiments.study import Study
 from selfcompose.physics.waves.acoustics import WATER
 from selfcompose.plots.experiments import draw_bars, draw_fields
@@ -22,6 +29,8 @@ from selfcompose.simulation import simulate
 
 _PAPERS_MODEL = "adaconv-mg"
 _OURS = ("unet-self",)
+_CLOSE, _HIGHEST = (_PAPERS_MODEL, "afno", "bfno"), "500kHz"
+"""These are trained with every seed, at this frequency."""
 _SHOWN_SAMPLES = 3
 _TISSUE = 1.0
 """Metres a second away from water."""
@@ -37,15 +46,24 @@ Predictor = Callable[[Values, Values], Values]
 
 def run(study: Study) -> Report | None:
     rows = study.rows([*TABLE_2, *_OURS])
-    runs = [_plan(study, row, column) for row in rows for column in FREQUENCIES]
+    runs = [
+        _plan(study, row, column, seed)
+        for seed in range(study.scale.seeds)
+        for row in rows
+        for column in FREQUENCIES
+        if seed == 0 or (row in _CLOSE and column == _HIGHEST)
+    ]
     results = study.complete(runs)
     if not study.team.leads:
         return None
-    errors: dict[str, list[list[float]]] = {}
+    by_seed: dict[tuple[str, str], list[list[float]]] = {}
     for planned, result in zip(runs, results, strict=True):
-        failed = "failed" in result
-        found = [np.inf] * 3 if failed else _errors(planned, _trained(study, planned))
-        errors.setdefault(planned.row, []).append(found)
+        found = [np.inf] * 3 if "failed" in result else _errors(planned, _trained(study, planned))
+        by_seed.setdefault((planned.row, planned.column), []).append(found)
+    errors = {
+        row: [np.median(by_seed[row, column], axis=0).tolist() for column in FREQUENCIES]
+        for row in rows
+    }
     for planned in runs[: len(FREQUENCIES)]:
         for name, predictor in _unlearned(study, planned.column):
             errors.setdefault(name, []).append(_errors(planned, predictor))
@@ -57,14 +75,15 @@ def run(study: Study) -> Report | None:
         [
             f"Test errors in %, as RRMSE / the worst field / RRMSE in the tissue's bounding box, "
             f"on grids of {study.scale.waves.resolution}² at 0.5 mm, after "
-            f"{budget_in_words(study.budget(runs[0].column), results)}. In brackets are the first "
+            f"{budget_in_words(study.budget(runs[0].column), results)}. With several seeds, the "
+            "median. In brackets are the first "
             "two as **published**, which are for OpenBreastUS at 480².",
             table(["Model", *FREQUENCIES], [_line(row, errors[row]) for row in errors]),
             "![RRMSE](table2.png)",
         ],
         {"errors": errors, "published": TABLE_2, "runs": results},
         [
-            _beats(errors, row)
+            _beats(errors, results, row)
             for row in TABLE_2
             if row != _PAPERS_MODEL and {row, _PAPERS_MODEL} <= set(rows)
         ],
@@ -73,7 +92,7 @@ def run(study: Study) -> Report | None:
 
 def figure(study: Study) -> Report | None:
     """In the folder of `table2`, this uses the model that was trained there."""
-    planned = _plan(study, study.rows([_PAPERS_MODEL])[0], list(FREQUENCIES)[-1])
+    planned = _plan(study, study.rows([_PAPERS_MODEL])[0], _HIGHEST)
     (result,) = study.complete([planned])
     if not study.team.leads:
         return None
@@ -98,11 +117,11 @@ def figure(study: Study) -> Report | None:
     )
 
 
-def _plan(study: Study, row: str, column: str) -> Run:
+def _plan(study: Study, row: str, column: str, seed: int = 0) -> Run:
     settings = dict(study.scale.recipe) if row in TABLE_2 else {}
     if row == _PAPERS_MODEL:
         settings |= {"depths": [1, 2, 3, 4], "options": {"add_source": True}}
-    return study.plan(row, column, row, **settings | {"loss": "l2"})
+    return study.plan(row, column, row, **settings | {"loss": "l2"}, seed=seed)
 
 
 def _trained(study: Study, planned: Run) -> Predictor:
@@ -157,10 +176,15 @@ def _line(row: str, errors: list[list[float]]) -> list[str]:
     return [f"`{row}`", *(f"{cell} ({per_cent(*published)})" for cell, published in pairs)]
 
 
-def _beats(errors: dict[str, list[list[float]]], row: str) -> Verdict:
+def _beats(errors: dict[str, list[list[float]]], results: list[Result], row: str) -> Verdict:
     ratios = np.array(errors[_PAPERS_MODEL])[:, 0] / np.array(errors[row])[:, 0]
+    ours, theirs = (
+        per_cent(*over_seeds(results, name, _HIGHEST, "relative_l2"))
+        for name in (_PAPERS_MODEL, row)
+    )
     return Verdict(
         f"the AdaConv V-cycle beats `{row}`",
         bool((ratios < 1).all()),
-        f"It has {', '.join(f'{ratio:.2f}' for ratio in ratios)} times that model's RRMSE",
+        f"It has {', '.join(f'{ratio:.2f}' for ratio in ratios)} times that model's RRMSE; at "
+        f"{_HIGHEST} its seeds give {ours} %, and that model's {theirs} %",
     )
