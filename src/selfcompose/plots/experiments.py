@@ -28,12 +28,9 @@ def draw_unrolling(
     with picture(path, columns=2, size=(5.2, 3.8)) as (losses, depths):
         for name, history in histories.items():
             seconds, depth, loss = np.transpose(history)
-            (line,) = losses.plot(seconds, loss, label=name)
-            for last in np.flatnonzero(np.diff(depth)):
-                losses.annotate(
-                    f"→{depth[last + 1]:.0f}", (seconds[last], loss[last]), color=line.get_color()
-                )
-        losses.set(title="(a) Training loss", xlabel="seconds", yscale="log")
+            ends = np.flatnonzero(np.diff(depth)).tolist()
+            losses.plot(seconds, loss, "o-", markevery=ends, label=name)
+        losses.set(title="(a) Training loss; a dot ends a stage", xlabel="seconds", yscale="log")
         for name, errors in by_depth.items():
             depths.plot(list(errors), list(errors.values()), "o-", label=f"{name} error")
         beyond_one = np.array([depth for depth in errors if depth > 1])

@@ -8,8 +8,8 @@ from selfcompose.training.settings import Settings
 
 _WARMUP_STEPS = 20
 _DECAY_SHARE = 0.7
-# Shallow stages only give the deepest its start, so stage i of n ends at (i / n) ** this.
-_STAGE_POWER = 5
+# Stage i of n ends at (i / n) ** this. Shallow stages get little, unless their weights are kept.
+_STAGE_POWER, _KEPT_STAGE_POWER = 5, 2
 
 _PLATEAU_GAIN = 0.05
 _PLATEAU_CHECKS = 3
@@ -74,7 +74,8 @@ def _one_cycle(done: float) -> float:
 
 
 def _boundary(record: Record, offset: int) -> float:
-    return float(((record.stage + offset) / len(record.planned)) ** _STAGE_POWER)
+    power = _STAGE_POWER if record.settings.every_depth else _KEPT_STAGE_POWER
+    return float(((record.stage + offset) / len(record.planned)) ** power)
 
 
 class Convergence:
