@@ -79,7 +79,7 @@ def test_data_of_another_equation_are_sent_to_a_general_model(tmp_path):
         "train", tmp_path / "d.npz", "-o", tmp_path / "run", "--model", "darcy-mg", "--epochs", 1
     )
     assert "do not fit" in message
-    assert "mgno-self" in message
+    assert "unet-self" in message
 
 
 def test_a_coefficient_that_is_not_positive_is_refused_with_its_position(tmp_path):

@@ -63,11 +63,12 @@ def test_training_stops_at_the_target_error():
 
 
 def test_with_no_budget_stages_converge_and_deepening_stops_when_it_does_not_pay():
-    noisy = Y + 0.1 * np.random.default_rng(1).standard_normal(Y.shape)
+    x, y = smooth_pairs(seed=2)
+    noisy, unseen = np.stack([Y, y]) + 0.1 * np.random.default_rng(1).standard_normal((2, *Y.shape))
     result = selfcompose.fit(None, (X, noisy), **TINY)
     assert result.record.finished == "depth stopped paying"
-    floor = np.linalg.norm(noisy - Y) / np.linalg.norm(noisy)
-    assert result.errors[result.model.depth] < 1.1 * floor
+    floor = np.mean(list(map(relative_error, y, unseen)))
+    assert selfcompose.evaluate(result.model, (x, unseen)).relative_l2 < 1.1 * floor
 
 
 @pytest.mark.parametrize("name", ["mgno-self", "adaconv-mg"])
