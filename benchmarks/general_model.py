@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 from common import TEST_SEED, TRAINING_SEED, dataset, report
-from plain_training import read_pairs, train_plainly
+from plain_training import Pairs, read_pairs, train_plainly
 
 import selfcompose
 from selfcompose.core.metrics import banded_h1_norm, h1_norm
@@ -34,7 +34,7 @@ def authors(training: Path, test: Path, seconds: float) -> float:
     return train_plainly(model, optimizer, pairs, read_pairs(test), **recipe)[0]
 
 
-def fno(candidate: tuple, training: Path, test: Path | None, seconds: float) -> float:
+def fno(candidate: tuple, log: bool, training: Path, test: Path | None, seconds: float) -> float:
     """Without `test`, the error is on samples held out of the training file."""
     from neuralop.models import FNO
 
@@ -43,12 +43,15 @@ def fno(candidate: tuple, training: Path, test: Path | None, seconds: float) -> 
     modes, width, rate, batch = candidate
     model = FNO((modes, modes), in_channels=1, out_channels=1, hidden_channels=width)
     optimizer = torch.optim.AdamW(model.parameters(), rate, weight_decay=1e-2)
-    pairs = read_pairs(training)
+
+    def read(path: Path) -> Pairs:
+        x, y = read_pairs(path)
+        return x.log() if log else x, y
+
+    pairs = read(training)
     split = [[x[rows] for x in pairs] for rows in (slice(VALIDATION, None), slice(VALIDATION))]
     recipe = {"seconds": seconds, "batch": batch, "norm": h1_norm, "clock": time.process_time}
-    return train_plainly(
-        model, optimizer, *((pairs, read_pairs(test)) if test else split), **recipe
-    )[0]
+    return train_plainly(model, optimizer, *((pairs, read(test)) if test else split), **recipe)[0]
 
 
 def ours(training: Path, test: Path, seconds: float) -> list[float]:
@@ -74,14 +77,20 @@ if __name__ == "__main__":
         torch.get_num_threads(), spawn, torch.set_num_threads, (1,), max_tasks_per_child=1
     ) as pool:
         tuned_on = files[arguments.sets[0]][0]
-        trials = {c: pool.submit(fno, c, tuned_on, None, seconds / 4) for c in FNO_CANDIDATES}
+        trials = {
+            c: pool.submit(fno, c, False, tuned_on, None, seconds / 4) for c in FNO_CANDIDATES
+        }
         best = min(trials, key=lambda candidate: trials[candidate].result())
         report(fno_validation_errors=[trial.result() for trial in trials.values()], chosen=best)
+        calls = {"ours_by_depth": [ours], "mgno": [authors], "fno": [fno, best, False]}
+        # The default model takes this coefficient's logarithm by itself, so FNO is given it too.
+        extra = {"darcy-multiscale": {"fno_on_log": [fno, best, True]}}
         jobs = {
-            name: [pool.submit(*call, *pair, seconds) for call in ([ours], [authors], [fno, best])]
+            name: {
+                key: pool.submit(*call, *pair, seconds)
+                for key, call in (calls | extra.get(name, {})).items()
+            }
             for name, pair in files.items()
         }
         for name, futures in jobs.items():
-            by_depth, mgno, peer = (future.result() for future in futures)
-            ratio = by_depth[-1] / min(mgno, peer)
-            report(set=name, ours_by_depth=by_depth, mgno=mgno, fno=peer, share_of_best=ratio)
+            report(set=name, **{key: future.result() for key, future in futures.items()})

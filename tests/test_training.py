@@ -10,6 +10,7 @@ from selfcompose.data.layout import Reading, infer_layout
 from selfcompose.data.reading import open_data
 from selfcompose.data.samples import Samples
 from selfcompose.data.statistics import split_by_medium
+from selfcompose.layers.compression import Compression
 
 X, Y = smooth_pairs()
 
@@ -167,3 +168,18 @@ def test_tensorboard_and_a_callback_get_each_line_of_the_log(pairs_file, tmp_pat
     events = EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("validation_error")
     assert [event.step for event in events] == [check.step for check in seen]
     assert [event.value for event in events] == pytest.approx([c.validation_error for c in seen])
+
+
+def test_an_input_over_orders_of_magnitude_is_learned_like_its_logarithm():
+    plain, wide = (
+        selfcompose.fit(None, (x, Y), depths=2, epochs=20, **TINY) for x in (X, np.exp(6 * X))
+    )
+    assert wide.errors[2] < 1.5 * plain.errors[2]
+
+
+def test_only_such_inputs_are_put_on_a_logarithmic_scale():
+    bumps = np.exp(-(np.indices((12, 12)) ** 2).sum(axis=0) / 3) + 0 * X
+    fields = np.stack([np.exp(6 * X), X, 1500 + X, np.where(X > 0, 1e3, 1), bumps], axis=1)
+    compression = Compression(2, 5)
+    compression.fit(torch.tensor(fields))
+    assert compression.chosen.flatten().tolist() == [True, False, False, False, False]

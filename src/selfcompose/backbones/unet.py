@@ -11,6 +11,7 @@ from torch.nn import functional
 from selfcompose.backbones.architecture import Problem
 from selfcompose.backbones.multilevel import Multilevel
 from selfcompose.core.composition import Prepared, SelfComposing
+from selfcompose.layers.compression import Compression
 from selfcompose.layers.convolution import Convolution, Pointwise, Prolongation
 from selfcompose.layers.patches import PatchReadout, patch_grid
 from selfcompose.layers.pointwise import ChannelNorm
@@ -59,6 +60,21 @@ class GatedU(nn.Module):
 class Pyramid(SelfComposing):
     """The state is the lifted input, and every level's last result."""
 
+    compression: Compression
+
+    def prepare(self, coefficient: Tensor) -> Prepared:
+        return super().prepare(self.compression(coefficient))
+
+    def calibrate(self, coefficient: Tensor, source: Tensor | None, target: Tensor) -> None:
+        self.compression.fit(coefficient)
+        values, units = (
+            self.compression(coefficient).transpose(0, 1).flatten(1),
+            self.units.coefficient,
+        )
+        chosen = self.compression.chosen
+        mean, spread = (x.view_as(chosen) for x in (values.mean(dim=1), values.std(dim=1)))
+        units.set(mean.where(chosen, units.shift), spread.where(chosen, units.scale))
+
     def start(self, medium: Prepared, source: Tensor | None) -> tuple[Tensor, Levels]:
         lifted = super().start(medium, source)
         return lifted.movedim(1, -1).contiguous().movedim(-1, 1), ()
@@ -91,11 +107,13 @@ class UNetSelf(Multilevel):
 
     def build(self, problem: Problem) -> SelfComposing:
         dims, (width, patch, levels) = problem.dims, self._shape(problem)
-        return Pyramid(
+        network = Pyramid(
             Convolution(dims, problem.coefficients, width, 2 * patch + 1, stride=patch, bias=True),
             GatedU(dims, width, levels),
             PatchReadout(problem.grid, width, problem.outputs, patch),
         )
+        network.compression = Compression(dims, problem.coefficients)
+        return network
 
     def _shape(self, problem: Problem) -> _Shape:
         def values(patch: int) -> int:
