@@ -20,8 +20,11 @@ _FIRST_GAIN = 0.07
 _MOST_SWEEPS = 20
 _SETTLED = 0.012
 """A sweep over the frequencies that changes the contrast by less than this share is the last."""
-_WORSE = 1.1
-"""A sweep that raises the misfit by this factor is undone, and is the last."""
+_PATIENCE = 3
+"""Sweeps with no lower misfit, after which the best sweep's image stands.
+
+Waves trapped under the skin can raise the misfit for a while, until the steps have shortened.
+"""
 _TISSUE_SHARE = 0.12
 """Of the greatest contrast, once that is blurred over a third of a wavelength."""
 _MARGIN, _FADE = 1.3, 0.8
@@ -115,14 +118,16 @@ class Stages:
 
     def _end_sweep(self, position: Position, tensors: dict[str, Tensor]) -> None:
         count, window = len(self.recording.frequencies), tensors["window"]
-        misfits = [misfit for _, misfit in position.history]
-        if position.step > count and sum(misfits[-count:]) > _WORSE * sum(
-            misfits[-2 * count : -count]
-        ):
-            tensors["image"] = tensors["before"]
+        misfits = [misfit for _, misfit in position.history[-position.step :]]
+        sweeps = np.reshape(misfits, (-1, count)).sum(axis=1)
+        since_best = len(sweeps) - 1 - int(sweeps.argmin())
+        if not since_best:
+            tensors["best"] = tensors["image"]
         change = (window * (tensors["image"] - tensors["before"])).norm()
         settled = bool(change <= _SETTLED * (window * tensors["image"]).norm())
-        position.finished = settled or position.step >= _MOST_SWEEPS * count
+        position.finished = settled or since_best >= _PATIENCE or len(sweeps) >= _MOST_SWEEPS
+        if since_best >= _PATIENCE:
+            tensors["image"] = tensors["best"]
 
     def _focus(self, position: Position, tensors: dict[str, Tensor]) -> None:
         """Keep to the tissue from here on: solves cost by the area, and water holds only noise."""
