@@ -42,7 +42,7 @@ def train(path: Path, seconds: float) -> dict[str, float]:
     selfcompose.fit(None, path, minutes=seconds / 60, depths=5, progress=drop_cache_once)
     return {
         "gigabytes": path.stat().st_size / 1e9,
-        "seconds_to_moments": moments[0] - start,
+        "seconds_to_first_step": moments[0] - start,
         "steps_a_second": (len(moments) - 3) / (moments[-1] - moments[1]),
         "megabytes": peak_megabytes(),
     }

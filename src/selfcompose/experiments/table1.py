@@ -61,7 +61,13 @@ def run(study: Study) -> Report | None:
         row: [[typical(results, row, column, score) for score in _SCORES] for column in DARCY_SETS]
         for row in rows
     }
-    draw_bars(study.folder / "table1.png", DARCY_SETS, {r: [e[0] for e in errors[r]] for r in rows})
+    bars = {
+        row + ", knows the equation" * ARCHITECTURES[row].knows_equation: [
+            e[0] for e in errors[row]
+        ]
+        for row in rows
+    }
+    draw_bars(study.folder / "table1.png", DARCY_SETS, bars)
     lines = [_line(row, errors[row], results) for row in rows]
     known = {}
     if "darcy-mg" in rows:
