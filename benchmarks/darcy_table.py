@@ -10,7 +10,7 @@ from common import TEST_SEED, dataset, report, timed
 from darcy_solve import seconds_to
 
 import selfcompose
-from selfcompose.core.metrics import banded_h1_norm, l2_norm
+from selfcompose.core.metrics import banded_h1_norm, l2_norm, relative_errors
 from selfcompose.core.runtime import keep_freed_memory
 from selfcompose.data.darcy import multiscale
 from selfcompose.data.reading import open_data
@@ -24,8 +24,8 @@ SETS = {
 
 def percent(prediction: torch.Tensor, truth: torch.Tensor) -> dict[str, float]:
     norms = {"l2": l2_norm, "their_h1": banded_h1_norm}
-    error, truth = (prediction - truth)[:, None], truth[:, None]
-    return {name: 100 * (norm(error) / norm(truth)).mean().item() for name, norm in norms.items()}
+    pair = prediction[:, None], truth[:, None]
+    return {name: 100 * relative_errors(*pair, norm).mean().item() for name, norm in norms.items()}
 
 
 def untrained(model: selfcompose.Operator) -> selfcompose.Operator:

@@ -39,9 +39,9 @@ class CoarseLevels(nn.Module):
         self.below = CoarseLevels(dims, inputs, width, levels - 1) if levels > 1 else None
         self.prolong = Prolongation(dims, width, width, 4)
         # Random transfers make checkerboards, and a loss on slopes then mutes the coarse grids.
-        self.restrict_u.start_smooth((0.25, 0.5, 0.25), gain=0.7)
-        self.restrict_f.start_smooth((0.25, 0.5, 0.25), gain=0.7)
-        self.prolong.start_smooth((0.25, 0.75, 0.75, 0.25), gain=0.5)
+        self.restrict_u.start_smooth(gain=0.7)
+        self.restrict_f.start_smooth(gain=0.7)
+        self.prolong.start_smooth(gain=0.5)
 
     def forward(self, u: Tensor, f: Tensor) -> Tensor:
         grid = u.shape[2:]

@@ -9,9 +9,10 @@ from torch import nn
 
 from selfcompose.backbones.architecture import Architecture, Problem
 from selfcompose.core.composition import InputFed, SelfComposing
+from selfcompose.core.grids import strided
 from selfcompose.layers.attention import SoftmaxAttention, TransformerLayer
 from selfcompose.layers.convolution import Convolution, Pointwise
-from selfcompose.layers.patches import PatchEmbedding, PatchReadout, patch_grid
+from selfcompose.layers.patches import PatchEmbedding, PatchReadout
 
 _HEADS = 4
 _MOST_TOKENS = 256
@@ -41,4 +42,4 @@ class TransformerSelf(Architecture):
 
     def _patch_on(self, grid: tuple[int, ...]) -> int:
         sizes = range(1, max(grid) + 1)
-        return self.patch or next(n for n in sizes if prod(patch_grid(grid, n)) <= _MOST_TOKENS)
+        return self.patch or next(n for n in sizes if prod(strided(grid, n)) <= _MOST_TOKENS)

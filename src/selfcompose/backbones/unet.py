@@ -11,9 +11,10 @@ from torch.nn import functional
 from selfcompose.backbones.architecture import Problem
 from selfcompose.backbones.multilevel import Multilevel
 from selfcompose.core.composition import Prepared, SelfComposing
+from selfcompose.core.grids import strided
 from selfcompose.layers.compression import Compression
 from selfcompose.layers.convolution import Convolution, Pointwise, Prolongation
-from selfcompose.layers.patches import PatchReadout, patch_grid
+from selfcompose.layers.patches import PatchReadout
 from selfcompose.layers.pointwise import ChannelNorm
 
 _MEMORY = 0.5
@@ -38,8 +39,8 @@ class GatedU(nn.Module):
         if levels > 1:
             self.restrict = Convolution(dims, width, width, stride=2)
             self.prolong = Prolongation(dims, width, width, 4)
-            self.restrict.start_smooth((0.25, 0.5, 0.25), gain=1.0)
-            self.prolong.start_smooth((0.25, 0.75, 0.75, 0.25), gain=0.5)
+            self.restrict.start_smooth(gain=1.0)
+            self.prolong.start_smooth(gain=0.5)
             self.below = GatedU(dims, width, levels - 1)
         self.norm = ChannelNorm(width, elementwise_affine=False)
         self.filter = Convolution(dims, width, width, bias=True)
@@ -128,4 +129,4 @@ class UNetSelf(Multilevel):
         )
         patch = self.patch or next(suitable, 1)
         width = self.width or min(max(32, 16 * ceil(3 * values(patch) / 16)), 128)
-        return _Shape(width, patch, self.levels_on(tuple(patch_grid(problem.grid, patch))))
+        return _Shape(width, patch, self.levels_on(strided(problem.grid, patch)))

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from selfcompose.core.errors import InputError
+from selfcompose.core.grids import first_invalid
 
 MAX_POINTS = 2**25
 """In a map that an equation is solved on."""
@@ -23,9 +24,7 @@ def require_everywhere(name: object, values: Tensor, rule: Rule) -> None:
         return x.isfinite() & (x > 0 if rule == "positive and finite" else x >= 0)
 
     if not holds(torch.stack(values.aminmax())).all():
-        position = tuple(
-            int(i) for i in torch.unravel_index(holds(values).byte().argmin(), values.shape)
-        )
+        position = first_invalid(holds(values).numpy(force=True))
         raise InputError(
             f"{name} must be {rule}, but is {values[position].item():.6g} at {position}"
         )

@@ -1,5 +1,7 @@
 """Norms of batches of fields, shaped (sample, channel, *grid), real or complex."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -30,3 +32,9 @@ def banded_h1_norm(fields: Tensor) -> Tensor:
         wavenumber = wavenumber * (wavenumber < _BANDED_H1_CUTOFF)
         weight = weight + wavenumber.square().view(-1, *[1] * (fields.ndim - 1 - axis))
     return l2_norm(torch.fft.fftn(fields, dim=tuple(axes), norm="ortho") * weight.sqrt())
+
+
+def relative_errors(
+    fields: Tensor, truth: Tensor, norm: Callable[[Tensor], Tensor] = l2_norm
+) -> Tensor:
+    return norm(fields - truth) / norm(truth)

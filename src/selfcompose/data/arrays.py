@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from selfcompose.core.errors import InputError
+from selfcompose.core.grids import first_invalid
 
 Values = NDArray[Any]
 Index = tuple[slice, ...]
@@ -167,7 +168,7 @@ def require_positive(name: object, block: Values, first_row: int = 0) -> None:
 
 def _require(valid: Values, name: object, block: Values, first_row: int, cause: str) -> None:
     if not valid.all():
-        position = tuple(int(i) for i in np.unravel_index(np.argmin(valid), block.shape))
+        position = first_invalid(valid)
         value = block[position]
         shown = "NaN" if np.isnan(value) else "an infinity" if np.isinf(value) else f"{value:.6g}"
         raise InputError(

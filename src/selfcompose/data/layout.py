@@ -8,6 +8,7 @@ from pydantic import PositiveInt
 
 from selfcompose.core.config import Config
 from selfcompose.core.errors import InputError
+from selfcompose.core.grids import strided
 from selfcompose.data.arrays import Array
 
 Shape = tuple[int, ...]
@@ -143,7 +144,7 @@ def infer_layout(inputs: Sequence[Array], target: Array, reading: Reading) -> La
     many_sources = reading.many_sources
     if many_sources is None:
         many_sources = _has_source_axis(arrays)
-    shared = many_sources and len(inputs) > 1 and arrays[-2].shape == shapes[-1]
+    shared = many_sources and len(inputs) > 1 and serves_every_medium(*arrays[-2:])
     if many_sources:
         if len(inputs) < 2:
             raise InputError(f"{target}: --many-sources needs two inputs, a medium and a source")
@@ -163,8 +164,9 @@ def infer_layout(inputs: Sequence[Array], target: Array, reading: Reading) -> La
     )
 
 
-def strided(grid: Shape, stride: int) -> Shape:
-    return tuple(-(-size // stride) for size in grid)
+def serves_every_medium(source: Array, target: Array) -> bool:
+    """Whether this is one set of sources, with no sample axis."""
+    return source.shape == target.shape[1:]
 
 
 def may_end_with_samples(array: Array) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from selfcompose.core.errors import InputError
 from selfcompose.data.arrays import Array, Values, require_finite, require_positive
-from selfcompose.data.layout import Layout
+from selfcompose.data.layout import Layout, serves_every_medium
 
 Item = tuple[int, slice]
 """A sample, and a run of its sources."""
@@ -53,7 +53,7 @@ class Samples:
                     f"{array} has {len(array)} samples, "
                     f"but '{aligned[0].key}' has {len(aligned[0])}"
                     + "; if these sources serve every medium, pass --many-sources"
-                    * (array.shape == aligned[-1].shape[1:])
+                    * serves_every_medium(array, aligned[-1])
                 )
         if len(grids) > 1:
             raise InputError(f"{aligned[-1]} and '{aligned[0].key}' are on different grids")

@@ -15,7 +15,7 @@ from selfcompose.core.config import Config
 from selfcompose.core.errors import ConvergenceError, InputError
 from selfcompose.core.files import write_text
 from selfcompose.data.keys import choose_keys
-from selfcompose.data.layout import Reading
+from selfcompose.data.layout import Reading, serves_every_medium
 from selfcompose.data.reading import Collection, open_data
 from selfcompose.evaluation import evaluate
 from selfcompose.fitting import fit
@@ -38,11 +38,13 @@ class Pairs(Config):
 
     def open(self) -> Collection:
         inputs, target = choose_keys(open_data(self.path), Reading(many_sources=self.many_sources))
-        arrays = {}
-        for array in (*inputs, target):
-            is_shared = array is not inputs[0] and array.shape == target.shape[1:]
-            rows = slice(None) if is_shared else slice(self.start, self.stop)
-            arrays[array.key] = array.indexed([rows, *[slice(None)] * (len(array.shape) - 1)])
+        if len(inputs) > 1 and serves_every_medium(inputs[-1], target):
+            inputs = [*inputs[:-1], inputs[-1].repeated(len(target))]
+        rows = slice(self.start, self.stop)
+        arrays = {
+            array.key: array.indexed([rows, *[slice(None)] * (len(array.shape) - 1)])
+            for array in (*inputs, target)
+        }
         return Collection(str(self.path), arrays)
 
 

@@ -1,7 +1,7 @@
 """What every experiment has: a folder, a scale, data, and a way to plan and run trainings."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ class Study:
     minutes: float | None
     team: Team
     progress: Progress
+    _shapes: dict[Path, tuple[int, ...]] = field(default_factory=dict)
 
     def rows(self, usual: Iterable[str]) -> list[str]:
         return list(self.only or usual)
@@ -43,7 +44,8 @@ class Study:
         """A training on the set `column`, with the scale's budget."""
         size, (training, test) = self.size(column), self.pairs(column)
         options = dict(ARCHITECTURES[model].tiny if self.scale.tiny else {})
-        count, *_, side = next(iter(training.open().arrays.values())).shape
+        count, *_, side = self._shape(training.path, training.many_sources)
+        count = min(count, training.stop or count)
         common = {
             "model": model,
             "options": options | settings.pop("options", {}),
@@ -73,13 +75,20 @@ class Study:
         if test_file := self.files.get(f"{column}-test"):
             test = whole.model_copy(update={"path": test_file, "stop": size.test})
             return whole.model_copy(update={"stop": size.training}), test
-        count = len(next(iter(whole.open().arrays.values())))
+        count = self._shape(whole.path, many)[0]
         if count < size.test + 2:
             raise InputError(f"{whole.path}: {count} samples are too few to test on {size.test}")
         return (
             whole.model_copy(update={"stop": min(size.training, count - size.test)}),
             whole.model_copy(update={"start": count - size.test}),
         )
+
+    def _shape(self, path: Path, many_sources: bool | None) -> tuple[int, ...]:
+        """Of a file's media. It is kept, since opening a .mat file reads all of it."""
+        if path not in self._shapes:
+            media, *_ = Pairs(path=path, many_sources=many_sources).open().arrays.values()
+            self._shapes[path] = media.shape
+        return self._shapes[path]
 
     def _generated(self, column: str, samples: int, seed: int) -> Path:
         resolution = self.size(column).resolution

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from selfcompose.backbones.learned_stencil import LearnedDarcy
 from selfcompose.checkpoint import MODEL_FILE, load_operator
-from selfcompose.core.metrics import banded_h1_norm, l2_norm
+from selfcompose.core.metrics import banded_h1_norm, l2_norm, relative_errors
 from selfcompose.data.darcy import DarcySet
 from selfcompose.data.generation import SETS
 from selfcompose.data.keys import choose_keys
@@ -159,5 +159,5 @@ def _without_learning(study: Study) -> dict[str, list[list[float]]]:
 
 
 def _errors(prediction: Tensor, truth: Tensor) -> list[float]:
-    error = prediction.view_as(truth) - truth
-    return [(norm(error) / norm(truth)).mean().item() for norm in (l2_norm, banded_h1_norm)]
+    fields, norms = prediction.view_as(truth), (l2_norm, banded_h1_norm)
+    return [relative_errors(fields, truth, norm).mean().item() for norm in norms]

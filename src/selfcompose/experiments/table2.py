@@ -150,8 +150,6 @@ def _simulated(recipe: Ultrasound, given: dict[str, Any], speed: Values, water: 
 
 def _cases(planned: Run) -> Iterator[tuple[Values, ...]]:
     speeds, waters, fields = planned.test.open().arrays.values()
-    if len(waters.shape) < len(fields.shape):
-        waters = waters.repeated(len(speeds))
     for row in range(len(speeds)):
         yield tuple(array.read(slice(row, row + 1))[0] for array in (speeds, waters, fields))
 

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from selfcompose.core.errors import InputError
+from selfcompose.core.grids import first_invalid
 from selfcompose.data.arrays import Array, Values
 from selfcompose.data.maps import read_positions
 from selfcompose.data.reading import Collection
@@ -106,9 +107,7 @@ def _datasets(file: Collection) -> tuple[Values, Values, Values, Values]:
 
 def _require(array: Array, valid: Values, rule: str) -> None:
     if not valid.all():
-        raise InputError(
-            f"{array} must be {rule}, but is not at {tuple(np.argwhere(~valid)[0].tolist())}"
-        )
+        raise InputError(f"{array} must be {rule}, but is not at {first_invalid(valid)}")
 
 
 def _coherence(data: Values, model: Values, used: Values, axis: int | tuple[int, ...]) -> Values:

@@ -13,6 +13,8 @@ _TRANSPOSED = {
     3: functional.conv_transpose3d,
 }
 _LINEAR = {1: "linear", 2: "bilinear", 3: "trilinear"}
+_LINEAR_TAPS = {3: (0.25, 0.5, 0.25), 4: (0.25, 0.75, 0.75, 0.25)}
+"""Of a restriction and a prolongation, by their size."""
 _AVERAGE = {1: functional.avg_pool1d, 2: functional.avg_pool2d, 3: functional.avg_pool3d}
 
 
@@ -33,11 +35,11 @@ class _Filter(nn.Module):
         self.weight = nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
 
     @torch.no_grad()
-    def start_smooth(self, taps: Sequence[float], gain: float) -> None:
+    def start_smooth(self, gain: float) -> None:
         """Make every kernel the same low-pass filter, times a random rotation of the channels."""
         kernels = gain * nn.init.orthogonal_(torch.empty(self.weight.shape[:2]))
         for _ in range(self.dims):
-            kernels = kernels[..., None] * torch.tensor(taps)
+            kernels = kernels[..., None] * torch.tensor(_LINEAR_TAPS[self.weight.shape[-1]])
         self.weight.copy_(kernels)
 
     def kernel(self) -> Tensor:

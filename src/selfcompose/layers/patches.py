@@ -5,11 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from selfcompose.core.grids import strided
 from selfcompose.layers.convolution import Pointwise, Readout, crop, pad_to_multiple
-
-
-def patch_grid(grid: Sequence[int], patch: int) -> list[int]:
-    return [-(-size // patch) for size in grid]
 
 
 def to_patches(fields: Tensor, patch: int) -> Tensor:
@@ -38,7 +35,7 @@ class PatchEmbedding(nn.Module):
         super().__init__()
         self.patch = patch
         self.mix = Pointwise(len(grid), inputs * patch ** len(grid), width, bias=False)
-        self.place = nn.Parameter(0.02 * torch.randn(width, *patch_grid(grid, patch)))
+        self.place = nn.Parameter(0.02 * torch.randn(width, *strided(grid, patch)))
 
     def forward(self, fields: Tensor) -> Tensor:
         tokens: Tensor = self.mix(to_patches(fields, self.patch))

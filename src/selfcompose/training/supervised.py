@@ -66,10 +66,13 @@ class Supervised:
     @torch.no_grad()
     def calibrate(self, network: SelfComposing, served: Sequence[int]) -> None:
         """Give a network the data's units. A trained one keeps its own, if those serve better."""
+        if not served:
+            self._set_units(network)
+            return
         weights = deepcopy(network.state_dict())
-        before = self.errors(network.eval(), served[-1:], Share()) if served else None
+        before = self.errors(network.eval(), served[-1:], Share())
         self._set_units(network)
-        if before and before < self.errors(network, served[-1:], Share()):
+        if before < self.errors(network, served[-1:], Share()):
             network.load_state_dict(weights)
 
     def _set_units(self, network: SelfComposing) -> None:

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from selfcompose.backbones.architecture import Architecture, Problem
 from selfcompose.backbones.fno import FourierHead, FourierLayer, FourierLift, Margin
 from selfcompose.core.composition import SelfComposing, Unshared
+from selfcompose.core.grids import strided
 from selfcompose.layers.attention import GalerkinAttention
 from selfcompose.layers.convolution import Convolution, resize
-from selfcompose.layers.patches import patch_grid
 from selfcompose.layers.pointwise import feed_forward
 from selfcompose.layers.spectral import modes_on
 
@@ -46,7 +46,7 @@ class Decoder(nn.Module):
         )
 
     def forward(self, h: Tensor) -> Tensor:
-        h = self.refine(resize(h, patch_grid(self.grid, 2)))
+        h = self.refine(resize(h, strided(self.grid, 2)))
         solution: Tensor = self.fourier(resize(h, self.grid))
         return solution
 

@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from selfcompose.backbones.architecture import Problem
 from selfcompose.backbones.fno import FourierHead, FourierLift, Margin
 from selfcompose.core.composition import SelfComposing, Unshared
+from selfcompose.core.grids import strided
 from selfcompose.layers.convolution import Pointwise
-from selfcompose.layers.patches import from_patches, patch_grid, to_patches
+from selfcompose.layers.patches import from_patches, to_patches
 from selfcompose.models.baselines.unet import UNet, UShape
 
 _PATCH, _TOKENS, _HEADS, _BASES = 4, 4, 8, 12
@@ -35,7 +36,7 @@ class LatentSpectralBlock(nn.Module):
         angles = tokens[..., None] * torch.arange(_BASES).to(tokens) * (pi / _BASES)
         tokens = tokens + (self.series * torch.cat([angles.sin(), angles.cos()], -1)).sum(dim=-1)
         change = ((query @ tokens.mT).softmax(dim=-1) @ tokens).transpose(2, 4).flatten(1, 3)
-        return h + from_patches(change.unflatten(2, patch_grid(grid, _PATCH)), _PATCH, grid)
+        return h + from_patches(change.unflatten(2, strided(grid, _PATCH)), _PATCH, grid)
 
 
 class LSM(UNet):

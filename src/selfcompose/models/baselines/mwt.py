@@ -13,8 +13,9 @@ from torch import Tensor, nn
 from selfcompose.backbones.architecture import Architecture, Problem
 from selfcompose.backbones.fno import FourierHead, FourierLift, Margin
 from selfcompose.core.composition import SelfComposing, Unshared
+from selfcompose.core.grids import strided
 from selfcompose.layers.convolution import Convolution, Pointwise
-from selfcompose.layers.patches import from_patches, patch_grid, to_patches
+from selfcompose.layers.patches import from_patches, to_patches
 from selfcompose.layers.spectral import SpectralConvolution, modes_on
 
 
@@ -82,7 +83,7 @@ class MWT(Architecture):
     def build(self, problem: Problem) -> SelfComposing:
         dims, margin = problem.dims, Margin(problem.grid, 0)
         order = self.order or (2 if dims == 3 else 4)
-        width, modes = self.groups * order**dims, modes_on(patch_grid(problem.grid, 2), self.modes)
+        width, modes = self.groups * order**dims, modes_on(strided(problem.grid, 2), self.modes)
         return Unshared(
             FourierLift(dims, problem.coefficients, width, margin),
             [

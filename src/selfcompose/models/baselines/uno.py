@@ -11,8 +11,8 @@ from torch.nn import functional
 from selfcompose.backbones.architecture import Architecture, Problem
 from selfcompose.backbones.fno import FourierHead, FourierLift, Margin
 from selfcompose.core.composition import SelfComposing, Unshared
+from selfcompose.core.grids import strided
 from selfcompose.layers.convolution import Convolution, resize
-from selfcompose.layers.patches import patch_grid
 from selfcompose.layers.spectral import SpectralConvolution, modes_on
 
 
@@ -36,7 +36,7 @@ class UShapedOperator(nn.Module):
         self.from_half = ResizingLayer(4 * width, width, outer)
 
     def forward(self, h: Tensor) -> Tensor:
-        full, half, quarter = (patch_grid(h.shape[2:], factor) for factor in (1, 2, 4))
+        full, half, quarter = (strided(h.shape[2:], factor) for factor in (1, 2, 4))
         middle = self.to_half(h, half)
         deep = self.from_quarter(self.bottom(self.to_quarter(middle, quarter), quarter), half)
         return torch.cat([self.from_half(torch.cat([deep, middle], dim=1), full), h], dim=1)
@@ -53,7 +53,7 @@ class UNO(Architecture):
         dims, width, margin = problem.dims, self.width, Margin(problem.grid, self.padding)
         padded = [size + self.padding for size in problem.grid]
         outer, inner = (6, 3) if dims == 3 else (18, 8)
-        modes = modes_on(patch_grid(padded, 2), outer), modes_on(patch_grid(padded, 4), inner)
+        modes = modes_on(strided(padded, 2), outer), modes_on(strided(padded, 4), inner)
         return Unshared(
             FourierLift(dims, problem.coefficients, width, margin),
             [UShapedOperator(width, *modes)],
