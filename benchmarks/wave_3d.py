@@ -12,10 +12,11 @@ import numpy as np
 import torch
 import wave_peers
 from common import TEST_SEED, report
-from wave_cases import SPACING, errors
+from wave_cases import SPACING
 from wave_speed import MOST_ITERATIONS, TOLERANCE, cold
 
 import selfcompose
+from selfcompose.core.metrics import relative_errors
 from selfcompose.core.runtime import keep_freed_memory
 from selfcompose.data.phantoms import breast_phantom
 from selfcompose.physics.waves.acoustics import Acoustics
@@ -52,12 +53,14 @@ if __name__ == "__main__":
         seconds, found = {}, {}
         for model in ("usct-3d", "untrained"):
             result = ours(model=model)
-            error = errors(torch.tensor(result.arrays["field"][0]), truth).item()
+            error = relative_errors(torch.tensor(result.arrays["field"][0]), truth).item()
             found[model] = {"depth": result.depth, "error": error}
             seconds[model] = cold(partial(ours, model=model), 2)
         for name, peer in PEERS.items():
             iterates = enumerate(islice(fields(peer, acoustics, element), MOST_ITERATIONS), 1)
-            found[name] = next(n for n, field in iterates if errors(field(), truth) <= TOLERANCE)
+            found[name] = next(
+                n for n, field in iterates if relative_errors(field(), truth) <= TOLERANCE
+            )
             seconds[name] = cold(partial(field_after, found[name], peer, acoustics, element), 2)
         speedup = min(seconds[name] for name in PEERS) / seconds["usct-3d"]
         report(phantom=density, seconds=seconds, iterations=found, speedup=speedup)

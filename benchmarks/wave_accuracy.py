@@ -2,9 +2,10 @@
 
 import torch
 from common import report
-from wave_cases import RING, cases, errors, parse, reference
+from wave_cases import RING, cases, parse, reference
 
 import selfcompose
+from selfcompose.core.metrics import relative_errors
 from selfcompose.core.runtime import keep_freed_memory
 from selfcompose.models.waves import Medium
 
@@ -24,11 +25,16 @@ if __name__ == "__main__":
                 [exact.solve(part).field() for part in batch.reshape(2, -1, 2)]
             ).cfloat()
             for name, medium in media.items():
-                medium.expect(len(points), None)
+                medium.expect(len(points))
                 solution = medium.solve(batch)
                 fields = solution.field()
                 found[name].append(
-                    torch.stack([errors(fields, truth), errors(fields[tissue], truth[tissue])])
+                    torch.stack(
+                        [
+                            relative_errors(fields, truth),
+                            relative_errors(fields[tissue], truth[tissue]),
+                        ]
+                    )
                 )
                 depths |= {solution.depth} if name == "default" else set()
         for name, rows in found.items():

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import torch
 from common import TEST_SEED
-from torch import Tensor
 
 from selfcompose.data.maps import SPEED_KEYS, open_maps
 from selfcompose.data.phantoms import DENSITIES, breast_phantom
@@ -50,7 +49,3 @@ def cases(arguments: argparse.Namespace) -> Iterator[tuple[dict, Acoustics]]:
 
 def reference(acoustics: Acoustics) -> Reference:
     return Reference(Scatterer(acoustics.wavenumber, acoustics.potential(torch.complex128)), 1e-7)
-
-
-def errors(fields: Tensor, truth: Tensor) -> Tensor:
-    return (fields - truth).flatten(1).norm(dim=1) / truth.flatten(1).norm(dim=1)

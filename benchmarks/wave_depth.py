@@ -6,9 +6,10 @@ from time import perf_counter
 import numpy as np
 import torch
 from common import WORK, report
-from wave_cases import RING, cases, errors, parse, reference
+from wave_cases import RING, cases, parse, reference
 
 from selfcompose.checkpoint import load_wave_model
+from selfcompose.core.metrics import relative_errors
 from selfcompose.core.runtime import keep_freed_memory
 from selfcompose.physics.waves.scattering import Scatterer
 from selfcompose.plots.canvas import picture
@@ -38,7 +39,10 @@ if __name__ == "__main__":
                 contrasts.append(medium.read(state))
                 seconds.append(perf_counter() - start)
             found = np.array(
-                [errors(scatterer.field(points, w), truth).mean().item() for w in contrasts]
+                [
+                    relative_errors(scatterer.field(points, w), truth).mean().item()
+                    for w in contrasts
+                ]
             )
             curves[name].append((seconds, found))
             depth = int(np.argmax(found <= TOLERANCE))

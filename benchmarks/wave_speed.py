@@ -1,13 +1,13 @@
 """`simulate` against classical solvers at an error of 1e-3, for 1 source and for 256.
 
 Every time runs from the map to the data at 256 elements. A peer is told beforehand how many
-iterations it needs, and for the sparse solver also the coarsest grid that will do; `simulate` must
-find out for itself. For 256 sources, the iterative peers are timed on 8 and scaled.
+iterations it needs, and the coarsest grid that will do; `simulate` must find out for itself. For 256
+sources, the iterative peers are timed on 8 and scaled.
 """
 
 from collections.abc import Callable
 from functools import partial
-from itertools import islice
+from itertools import islice, product
 
 import numpy as np
 import torch
@@ -15,19 +15,21 @@ import wave_peers
 from common import report, timed
 from scipy.signal import resample
 from torch import Tensor
-from wave_cases import RING, SIDE, SPACING, cases, errors, parse, reference
+from wave_cases import RING, SIDE, SPACING, cases, parse, reference
 
 import selfcompose
+from selfcompose.core.metrics import relative_errors
 from selfcompose.core.runtime import keep_freed_memory
 from selfcompose.physics.waves import dissection, green, sources
 from selfcompose.physics.waves.acoustics import Acoustics
 from selfcompose.physics.waves.scattering import Scatterer
 
-TOLERANCE, MOST_ITERATIONS = 1e-3, 600
+TOLERANCE, MOST_ITERATIONS = 1e-3, 400
 ITERATIVE = {
     "gmres": wave_peers.gmres,
     "bicgstab": wave_peers.bicgstab,
     "born": wave_peers.born_series,
+    "born, wide borders": partial(wave_peers.born_series, wavelengths=20, absorption=0.1),
 }
 CHECKED = slice(0, None, 32)
 
@@ -40,6 +42,8 @@ def on_grid(acoustics: Acoustics, side: int) -> tuple[Scatterer, np.ndarray]:
         return fine, points
     box = tuple(range(int(a.start / ratio) - 2, int(a.stop / ratio) + 3) for a in fine.box)
     potential = ratio**2 * resampled(acoustics.potential(torch.complex64), side)
+    # The sinc's far ringing would make all the box a scatterer, and the receivers dearer.
+    potential *= potential.abs() > 2e-4 * potential.abs().max()
     return Scatterer(ratio * acoustics.wavenumber, potential, box), points / ratio
 
 
@@ -68,7 +72,7 @@ def errors_by_iteration(
         fields = whole.field(
             acoustics.indices(RING[chosen]), resampled(contrast, SIDE) * (side / SIDE) ** 2
         )
-        found.append(errors(fields, truth).mean().item())
+        found.append(relative_errors(fields, truth).mean().item())
         if found[-1] <= TOLERANCE:
             break
     return found
@@ -77,8 +81,6 @@ def errors_by_iteration(
 def run(peer: Callable, acoustics: Acoustics, side: int, count: int, iterations: int) -> None:
     scatterer, points = on_grid(acoustics, side)
     iterates = peer(scatterer)
-    if count > scatterer.batch:
-        scatterer.keep(points)
     for start in range(0, count, scatterer.batch):
         batch = points[start : min(count, start + scatterer.batch)]
         contrast = next(islice(iterates(scatterer.incident(batch)), iterations - 1, None))()
@@ -105,24 +107,19 @@ def compare(acoustics: Acoustics, model: torch.nn.Module) -> tuple[dict, dict, d
         model=model,
     )
     one, all_, notes = (
-        {"simulate": cold(partial(ours, sources=[0]), 3)},
+        {"simulate": cold(partial(ours, sources=[0]), 5)},
         {"simulate": cold(ours, 2)},
         {},
     )
     truth = reference(acoustics).solve(acoustics.indices(RING[CHECKED])).field().cfloat()
-    for name, peer in ITERATIVE.items():
-        found = errors_by_iteration(peer, acoustics, SIDE, truth[:1], MOST_ITERATIONS)
-        notes[name] = len(found) if found[-1] <= TOLERANCE else f"stalled at {found[-1]:.1e}"
-        one[name] = cold(partial(run, peer, acoustics, SIDE, 1, len(found)), 2)
-        eight = cold(partial(run, peer, acoustics, SIDE, 8, len(found)))
-        all_[name] = one[name] + (eight - one[name]) * 255 / 7
     five_points = 2 * int(SIDE * acoustics.wavenumber * 5 / (4 * np.pi))
     cheap = errors_by_iteration(wave_peers.sparse_lu, acoustics, five_points, truth, 1)[0]
     notes["lu at 5 points per wavelength"] = {
         "error": cheap,
         "seconds": cold(partial(run, wave_peers.sparse_lu, acoustics, five_points, 256, 1)),
     }
-    for side in [*range(five_points, SIDE - 20, 40), SIDE]:
+    sides = [*range(five_points, SIDE - 20, 24), SIDE]
+    for side in sides:
         found = errors_by_iteration(
             wave_peers.sparse_lu, acoustics, side, truth, 1 if side < SIDE else 4
         )
@@ -131,9 +128,28 @@ def compare(acoustics: Acoustics, model: torch.nn.Module) -> tuple[dict, dict, d
     notes["lu"] = {"side": side, "solves": len(found)}
     for times, count in ((one, 1), (all_, 256)):
         times["lu"] = cold(partial(run, wave_peers.sparse_lu, acoustics, side, count, len(found)))
-        times["speedup"] = (
-            min(t for name, t in times.items() if name != "simulate") / times["simulate"]
-        )
+    coarsest = next(
+        side
+        for side in sides
+        if side == SIDE
+        or errors_by_iteration(wave_peers.sparse_lu, acoustics, side, truth[:1], 3)[-1] <= TOLERANCE
+    )
+    for (peer_name, peer), side in product(ITERATIVE.items(), {coarsest, SIDE}):
+        name = f"{peer_name} at {side}"
+        found = errors_by_iteration(peer, acoustics, side, truth[:1], MOST_ITERATIONS)
+        if found[-1] > TOLERANCE:
+            notes[name] = f"stalled at {found[-1]:.1e}"
+            continue
+        notes[name] = len(found)
+        one[name] = cold(partial(run, peer, acoustics, side, 1, len(found)), 3)
+        if one[name] <= min(time for other, time in one.items() if " at " in other):
+            eight = cold(partial(run, peer, acoustics, side, 8, len(found)))
+            all_[name] = one[name] + (eight - one[name]) * 255 / 7
+    for times in (one, all_):
+        peers = {name: time for name, time in times.items() if name != "simulate"}
+        uncoarsened = [t for name, t in peers.items() if name.endswith(("lu", f"at {SIDE}"))]
+        times["speedup"] = min(peers.values()) / times["simulate"]
+        times["speedup, iterating on the map's grid"] = min(uncoarsened) / times["simulate"]
     return one, all_, notes
 
 

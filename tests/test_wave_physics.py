@@ -188,6 +188,6 @@ def test_a_box_in_exact_resonance_does_not_spoil_the_factorisation():
         whole[np.ix_(corners, corners)] += matrices[i, j]
     inner, box = np.arange(81).reshape(9, 9)[1:-1, 1:-1].ravel(), (range(1, 8),) * 2
     truth = np.linalg.solve(whole[np.ix_(inner, inner)], np.ones(49))
-    factors = Dissection(torch.tensor(matrices, dtype=torch.complex64), box, box)
-    found = factors.solve(torch.ones(1, 7, 7, dtype=torch.complex64))
+    factors = Dissection(torch.tensor(matrices, dtype=torch.complex64), box)
+    found = factors.solve(torch.ones(1, 7, 7, dtype=torch.complex64), torch.eye(9)[[4] * 49])
     assert relative_error(found.flatten(), truth) < 1e-2

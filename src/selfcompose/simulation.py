@@ -146,7 +146,9 @@ class _Jobs:
     picture: Path | None
 
     def run(self, progress: Progress) -> Simulation:
-        jobs = list(product(range(len(self.maps)), range(len(self.scan.frequency))))
+        # High frequencies take longest, so they go first and the cores finish together.
+        numbers = np.argsort(self.scan.frequency)[::-1].tolist()
+        jobs = list(product(range(len(self.maps)), numbers))
         result, solved, reporting, leaving = Simulation(), 0, Lock(), Event()
 
         def work(job: tuple[int, int]) -> None:
@@ -181,7 +183,7 @@ class _Jobs:
         if scan.random_amplitudes:
             gains *= random_amplitudes(rng, len(sources))
         record = np.empty((len(sources), len(points)), self.data.dtype)
-        solver.expect(len(sources), points)
+        solver.expect(len(sources))
         for start in range(0, len(sources), solver.batch):
             part = slice(start, min(start + solver.batch, len(sources)))
             solution = solver.solve(points[sources[part]])

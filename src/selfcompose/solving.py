@@ -108,4 +108,4 @@ def _solve(coefficient: Tensor, source: Tensor, tolerance: float, mean: str) -> 
         raise InputError(f"the mean is arithmetic or harmonic, not '{mean}'")
     solution, state = solve_plainly(coefficient, source, tolerance, mean.lower() == "harmonic")
     first, last = state.residuals
-    return Solved(solution, len(state.changes), (last / first).nan_to_num(0).max().item())
+    return Solved(solution, len(state.changes), float(np.max(last / np.where(first > 0, first, 1))))

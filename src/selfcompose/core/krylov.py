@@ -1,12 +1,15 @@
 """The one Krylov step, for batches of linear systems with one system per row."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-_LEAST_RATIO = 0.1
+Sizes = NDArray[Any]
+"""One number for each row."""
 
 
 class Direction(NamedTuple):
@@ -54,23 +57,33 @@ def improve(
 
 def dot(left: Tensor, right: Tensor) -> Tensor:
     """Each row's inner product, shaped to multiply the rows."""
-    if len(left) == 1:
-        products = torch.vdot(left.flatten(), right.flatten())
-    else:
-        products = torch.stack(list(map(torch.vdot, left.flatten(1), right.flatten(1))))
-    return products.view(-1, *[1] * (left.ndim - 1))
+    return _products(left, right).view(-1, *[1] * (left.ndim - 1))
 
 
 def norm(rows: Tensor) -> Tensor:
-    return dot(rows, rows).real.sqrt().flatten()
+    return _products(rows, rows).real.sqrt().view(-1)
 
 
-def remaining(changes: Sequence[Tensor], window: int = 3) -> Tensor:
-    """The sum of the changes still to come, if they shrink no faster than they have so far."""
+def sizes(rows: Tensor) -> Sizes:
+    """The norms, for decisions. NumPy does arithmetic on a few numbers in a third of the time."""
+    return np.sqrt(_products(rows, rows).numpy(force=True).real.reshape(-1))
+
+
+def _products(left: Tensor, right: Tensor) -> Tensor:
+    if left.shape[0] == 1:
+        return torch.vdot(left.flatten(), right.flatten())
+    return torch.stack(list(map(torch.vdot, left.flatten(1), right.flatten(1))))
+
+
+def remaining(changes: Sequence[Sizes], least: float, window: int = 3) -> Sizes:
+    """The sum of the changes still to come, if they shrink no faster than they have so far.
+
+    Each is taken to be at least the share `least` of the one before.
+    """
     if len(changes) < 2:
-        return torch.full_like(changes[-1], torch.inf)
-    recent = torch.stack(tuple(changes[-window:]))
-    overall = (changes[-1] / changes[0]) ** (1 / (len(changes) - 1))
-    ratio = torch.cat([recent[1:] / recent[:-1], overall[None]]).nan_to_num(0.0).amax(dim=0)
-    ratio = ratio.clamp(_LEAST_RATIO, 1)
-    return changes[-1] * ratio / (1 - ratio)
+        return np.full_like(changes[-1], np.inf)
+    recent = np.array(changes[-window:])
+    with np.errstate(all="ignore"):
+        overall = (changes[-1] / changes[0]) ** (1 / (len(changes) - 1))
+        ratio = np.fmax(np.fmax.reduce(recent[1:] / recent[:-1], initial=least), overall)
+        return changes[-1] * ratio / np.maximum(1 - ratio, 0)

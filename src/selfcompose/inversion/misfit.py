@@ -1,26 +1,23 @@
 """One frequency's misfit as a function of the contrast (c₀ / c)² - 1 on a block of the image."""
 
 from functools import cached_property
-from itertools import product
 from math import ceil, pi
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy import ndimage
 from scipy.spatial.distance import cdist
 from torch import Tensor
 
-from selfcompose.core.threads import side_by_side
 from selfcompose.data.arrays import Values
+from selfcompose.inversion.curvature import curvature_bound
 from selfcompose.inversion.recording import Recording, amplitudes
 from selfcompose.physics.waves.factorised import FactorisedGreen
 from selfcompose.physics.waves.sources import green, point_fields
 
 _POINTS_PER_WAVELENGTH = 4.6
 """In the background. Each frequency is solved on its own grid, with an error of about 0.3 %."""
-_BATCH, _MOST_BATCHES = 32, 4
-_FLOOR = 0.4
+_BATCH = 32
 _LOBES = 12
 _CHUNK = 8192
 
@@ -41,17 +38,9 @@ class Misfit:
         self, recording: Recording, number: int, axes: list[Values], spacing: float
     ) -> None:
         """`axes` are the block's coordinates in metres."""
-        self.recording, self.data, self.axes, self.spacing = (
-            recording,
-            recording.data[number],
-            axes,
-            spacing,
-        )
-        self.water, self.wavelength = (
-            recording.water[number],
-            recording.background / recording.frequencies[number],
-        )
-        cell = self.wavelength / _POINTS_PER_WAVELENGTH
+        self.recording, self.number, self.axes, self.spacing = recording, number, axes, spacing
+        self.data = recording.data[number]
+        cell = recording.background / recording.frequencies[number] / _POINTS_PER_WAVELENGTH
         self.wavenumber = 2 * pi / _POINTS_PER_WAVELENGTH
         self.points = (recording.elements - [axis[0] for axis in axes]) / cell
         self.resampling = [_resampling(axis - axis[0], spacing, cell) for axis in axes]
@@ -86,23 +75,14 @@ class Misfit:
         box = tuple(map(range, potential.shape))
         approximate = FactorisedGreen(self.wavenumber, potential)
         fields, blocks = point_fields(self.points, box, self.wavenumber, potential), []
-
-        def solve(start: int) -> tuple[Tensor, Tensor]:
+        size = ceil(len(fields) / ceil(len(fields) / _BATCH))
+        for start in range(0, len(fields), size):
             batch = fields[start : start + size]
-            total = approximate(potential * batch).add_(batch)
-            block = fields[start:].flatten(1) @ (potential * total).flatten(1).T
-            return total, torch.nn.functional.pad(block, (0, 0, start, 0))
-
-        cores = min(torch.get_num_threads(), _MOST_BATCHES)
-        size = ceil(len(fields) / (cores * ceil(len(fields) / (cores * _BATCH))))
-        starts = range(0, len(fields), size)
-        with side_by_side(cores) as each:
-            for first in range(0, len(starts), cores):
-                # Total fields replace incident ones only once no batch at work reads those.
-                together = starts[first : first + cores]
-                for start, (total, block) in zip(together, [*each(solve, together)], strict=True):
-                    fields[start : start + size] = total
-                    blocks.append(block)
+            scattered = approximate(potential * batch)
+            contrast = (scattered + batch).mul_(potential)
+            block = fields[start:].flatten(1) @ contrast.flatten(1).T
+            blocks.append(torch.nn.functional.pad(block, (0, 0, start, 0)))
+            batch += scattered
         lower = torch.cat(blocks, dim=1).tril()
         return fields.flatten(1), (lower + lower.tril(-1).T).numpy().astype(complex)
 
@@ -116,43 +96,7 @@ class Misfit:
 
     @cached_property
     def curvature(self) -> Tensor:
-        """A bound on the Gauss-Newton Hessian, as a multiplier of the block's real FFT.
-
-        To first order, a pair of elements sees one spatial frequency of the medium: the sum of
-        their waves' wave vectors. So the Hessian is the density of pairs in that plane.
-        """
-        recording, shape = self.recording, np.array([len(axis) for axis in self.axes])
-        k, elements = 2 * pi / self.wavelength, recording.elements
-        distances = cdist(elements[recording.sources], elements)
-        power = recording.used * np.abs(self.water / green(k * distances, 1.0, 2)) ** 2
-        places = list(product(*(axis[[len(axis) // 3, -len(axis) // 3]] for axis in self.axes)))
-        density = np.zeros(shape.prod())
-        for place in places:
-            ranges = np.linalg.norm(elements - place, axis=1)
-            waves = (elements - place) / ranges[:, None] * (shape * self.spacing / self.wavelength)
-            bins = np.rint(waves[recording.sources, None] + waves).astype(int) % shape
-            weights = power / np.outer(ranges[recording.sources], ranges)
-            density += np.bincount((bins @ [shape[1], 1]).ravel(), weights.ravel(), len(density))
-        density = (
-            density.reshape(shape)
-            * (k * self.spacing**2 / (8 * pi)) ** 2
-            * shape.prod()
-            / len(places)
-        )
-        # Tissue bends and stretches the waves, which blurs what each pair sees.
-        blur = 0.06 * shape * self.spacing / self.wavelength
-        sharp, wide = (
-            ndimage.gaussian_filter(density, width, mode="wrap") for width in (0.5, blur)
-        )
-        bound = np.maximum(
-            sharp, ndimage.maximum_filter(wide, 1 + 2 * blur.astype(int), mode="wrap")
-        )
-        bound = (bound + np.roll(bound[::-1, ::-1], 1, (0, 1))) / 2
-        # Repeated scattering sees a little of all spatial frequencies.
-        bound += _FLOOR * np.median(bound[bound > 0.1 * bound.mean()])
-        # Elements too sparse for the block's width cannot tell some patterns apart, which then add.
-        bound *= max(1, k * self.spacing * shape.mean() / len(elements))
-        return torch.tensor(bound[:, : shape[1] // 2 + 1], dtype=torch.float32)
+        return curvature_bound(self.recording, self.number, self.axes, self.spacing)
 
 
 def _quadratic_form(fields: Tensor, weights: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """The wave model: sound speeds and source positions in, fields out, to a tolerance."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
@@ -16,6 +16,7 @@ from selfcompose.core.quantities import FREQUENCY, LENGTH, SPEED, Quantity, in_s
 from selfcompose.models.operator import to_tensors
 from selfcompose.physics.waves import factorised
 from selfcompose.physics.waves.acoustics import WATER, Acoustics
+from selfcompose.physics.waves.coarse import CoarseSolver
 from selfcompose.physics.waves.reference import Reference, residual_for
 from selfcompose.physics.waves.scattering import Scatterer
 from selfcompose.physics.waves.solution import Solution
@@ -92,9 +93,7 @@ class Medium:
             and (depth or 0) <= _SINGLE_PRECISION_DEPTH
         )
         self.potential = acoustics.potential(torch.complex64 if single else torch.complex128)
-        # The gradient does not vanish where the potential does.
-        whole = tuple(map(range, self.potential.shape)) if self.potential.requires_grad else None
-        self.scatterer = Scatterer(acoustics.wavenumber, self.potential.detach(), whole)
+        self.scatterer = Scatterer(acoustics.wavenumber, self.potential)
         self.batch = self.scatterer.batch
         strongest = (
             torch.view_as_real(self.scatterer.potential).abs().max() / acoustics.wavenumber**2
@@ -102,13 +101,16 @@ class Medium:
         self.factorise = bool(strongest > TRAINED_CONTRAST)
         self.handed_over = False
         self.bound: dict[bool, Prepared] = {}
+        coarse = CoarseSolver(self.scatterer, self.tolerance)
+        free = single and depth is None and not self.potential.requires_grad
+        self.coarse = coarse if free and not self.factorise and coarse.pays() else None
 
     def __call__(self, sources: Any) -> Tensor:
         """The total fields, by (source, *grid).
 
         `sources` are rows of coordinates in metres, or source densities shaped like the fields.
         """
-        self.expect(len(sources), None)
+        self.expect(len(sources))
         if torch.as_tensor(sources).ndim == 2:
             return self._in_batches(sources, lambda solution: solution.field())
         (densities,) = to_tensors([sources], self.potential.device)
@@ -120,22 +122,21 @@ class Medium:
     def record(self, sources: Any, receivers: Any) -> Tensor:
         """The total fields by (source, receiver), both given as rows of coordinates in metres."""
         points = self.acoustics.indices(receivers)
-        self.expect(len(sources), points)
+        self.expect(len(sources))
         return self._in_batches(sources, lambda solution: solution.at(points))
 
-    def expect(self, sources: int, receivers: Points | None) -> None:
+    def expect(self, sources: int) -> None:
         self.factorise |= sources >= _FACTORISE_FROM
-        if receivers is not None and sources > self.batch:
-            self.scatterer.keep(receivers)
 
     def solve(self, sources: Points) -> Solution:
+        if self.factorise and self.coarse:
+            if solution := self.coarse.solve(sources):
+                return solution
+            self.coarse = None
         incident = self.scatterer.incident(sources)
         found = self._contrast(incident)
         contrast = _Adjoint.apply(self.potential, incident, found.values, self)
-        field, at = (
-            partial(f, sources, contrast) for f in (self.scatterer.field, self.scatterer.at)
-        )
-        return Solution(field, at, *found[1:])
+        return self.scatterer.solution(sources, contrast, *found[1:])
 
     def _in_batches(self, sources: Any, read: Callable[[Solution], Tensor]) -> Tensor:
         points = self.acoustics.indices(sources)

@@ -1,24 +1,21 @@
 """The wave backbone: a learned correction to the true residual of the integral equation."""
 
 from collections.abc import Callable
-from math import pi
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor, nn
 
 from selfcompose.backbones.waves.sweeps import Sweeps
 from selfcompose.core import krylov
 from selfcompose.core.composition import Prepared, SelfComposing
+from selfcompose.physics.waves import mixtures
 from selfcompose.physics.waves.factorised import FactorisedGreen
 from selfcompose.physics.waves.scattering import Scatterer
 
 _MEMORY = 4
-_SAFETY = 2.0
-_GROUP = 8
-_GROUP_SPREAD = 1.5
-"""The worst error in a group over their root mean square, with room to spare."""
-_GOLDEN_RATIO = (1 + 5**0.5) / 2
+_SAFETY, _LEAST_RATIO = 2.0, 0.03
+_STRONG, _WARY_DEPTH, _WARY_RATIO = 0.1, 3, 0.5
+"""After a second change this large there may be trapped waves, which early changes do not show."""
 
 
 class Context(NamedTuple):
@@ -34,7 +31,7 @@ class State(NamedTuple):
     size: Tensor
     """The norm of each incident field."""
     correction: Tensor | None = None
-    changes: tuple[Tensor, ...] = ()
+    changes: tuple[krylov.Sizes, ...] = ()
     """How much each composition changed the field, relative to `size`."""
 
 
@@ -55,7 +52,7 @@ class WaveBlock(nn.Module):
             iterate = krylov.improve(iterate, state.correction, image, memory=_MEMORY)
         field = context.approximate(iterate.residual)
         correction = iterate.residual.addcmul(context.scatterer.potential, field)
-        changes = (*state.changes, krylov.norm(field.detach()) / state.size)
+        changes = (*state.changes, krylov.sizes(field) / state.size.numpy(force=True))
         return State(iterate, state.size, correction, changes)
 
 
@@ -84,14 +81,15 @@ class WaveNetwork(SelfComposing):
 
     def error(self, medium: Prepared, state: State) -> float:
         if len(state.changes) > 1 or not isinstance(medium.context.approximate, FactorisedGreen):
-            return _SAFETY * krylov.remaining(state.changes).max().item()
-        # One composition is linear in the source, and the errors of different sources are nearly
-        # orthogonal. So the error of a few sources' mixture is their typical error.
+            wary = len(state.changes) <= _WARY_DEPTH and state.changes[:2][-1].max() > _STRONG
+            least = _WARY_RATIO if wary else _LEAST_RATIO
+            return _SAFETY * float(krylov.remaining(state.changes, least).max())
+        assert state.correction is not None
+        # One composition is linear in the source.
         load, contrast = (
-            _mixtures(rows, state.size, _GROUP)
-            for rows in (state.iterate.residual, state.correction)
+            mixtures.mix(rows, state.size) for rows in (state.iterate.residual, state.correction)
         )
-        return _GROUP_SPREAD * error_of(medium.context, load, contrast).max().item()
+        return mixtures.SPREAD * error_of(medium.context, load, contrast).max().item()
 
 
 def error_of(context: Context, load: Tensor, contrast: Tensor) -> Tensor:
@@ -102,17 +100,7 @@ def error_of(context: Context, load: Tensor, contrast: Tensor) -> Tensor:
 def mixed_residual(scatterer: Scatterer, incident: Tensor, contrast: Tensor) -> float:
     """An answer's true relative residual, as a root mean square over the sources."""
     sizes = krylov.norm(incident)
-    incident, contrast = (_mixtures(rows, sizes, len(sizes)) for rows in (incident, contrast))
+    incident, contrast = (mixtures.mix(rows, sizes, len(sizes)) for rows in (incident, contrast))
     load = scatterer.potential * incident
     residual = krylov.norm(load - scatterer.apply(contrast)).item()
     return residual and residual / krylov.norm(load).item()
-
-
-def _mixtures(rows: Any, sizes: Tensor, group: int) -> Tensor:
-    """Averages of `group` rows each, scaled by their sizes and turned by unrelated phases."""
-    phases = torch.arange(len(rows), dtype=torch.float64).square() * (pi * _GOLDEN_RATIO)
-    weights = (torch.exp(1j * phases).to(rows) / sizes).nan_to_num(0, 0, 0)
-    parts = zip(weights.split(group), rows.split(group), strict=True)
-    return torch.stack(
-        [torch.tensordot(weight / len(part) ** 0.5, part, 1) for weight, part in parts]
-    )

@@ -1,109 +1,78 @@
-"""A medium's approximate Green's operator, by one-way marching along each axis in turn.
+"""The tables of a medium's marches: physical ones, with learned corrections.
 
-Tissue scatters mostly forwards, and a march follows that exactly. Each axis takes the waves within
-its cone, and hands all else that the medium sent out to the next axis. The marches run on a grid
-of a fixed number of points per wavelength, so one set of weights serves every frequency.
+Lengths are in units of 1 / wavenumber, so one set of weights serves every frequency.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import reduce
-from math import ceil, pi, radians, sin
-from typing import NamedTuple
+from math import ceil, floor, pi, radians, sin
 
 import torch
+from scipy.fft import next_fast_len
 from torch import Tensor, nn
 from torch.nn import functional
 
+from selfcompose.backbones.waves.marching import Band, Kernel, March, SweptGreen, low_spectrum
 from selfcompose.layers.convolution import Convolution
 from selfcompose.physics.waves.green import fast_length
 
 _POINTS_PER_WAVELENGTH = 3.3
 _MARGIN_WAVELENGTHS = 5.0
 _ABSORPTION = 0.35
-_CONES = {2: [(35, 60), (60, 80)], 3: [(40, 62), (45, 68), (62, 80)]}
+_CONES = {2: [(35, 60), (65, 82)], 3: [(40, 62), (45, 68), (62, 80)]}
 """For each axis, the angles in degrees between which its window falls from one to zero."""
-_LEARNED_SCALES = (0.01, 0.1, 0.3, 0.3, 0.3)
+_RISE, _FALL = (-0.1, 0.25), (1.15, 1.4)
+"""The wavenumbers along a march between which its filter opens and closes."""
+_DAMPING = 0.1
+"""Moves the poles off the real axis, where two Green's functions are subtracted."""
+_LEARNED_SCALES = (0.02, 0.4, 0.3, 0.3, 0.3)
 """Of the corrections to a march's tables. An error in the first builds up row by row."""
 TRAINED_CONTRAST = 0.3
 
 
-class March(NamedTuple):
-    """Tables over the transverse wavenumber, and the medium row by row."""
+class _Axis:
+    """One axis of the padded box, and the rows of the march along it."""
 
-    advance: Tensor
-    emit: Tensor
-    near: Tensor
-    local: Tensor
-    leftover: Tensor
-    screens: Tensor
-    """Shaped (row, direction, 1, *transverse), with the second direction's rows reversed."""
+    def __init__(self, size: int, wavenumber: float, device: torch.device) -> None:
+        wavelength = 2 * pi / wavenumber
+        self.padded = fast_length(size + ceil(_MARGIN_WAVELENGTHS * wavelength))
+        period = self.padded / wavelength
+        self.points = min(self.padded, fast_length(ceil(period * _POINTS_PER_WAVELENGTH)))
+        self.filled = (size - 1) / self.padded
+        self.wavenumbers = torch.fft.fftfreq(self.points, period / self.points, device=device)
+        first = floor(_RISE[0] * period)
+        rows = next_fast_len(ceil(_FALL[1] * period) - first)
+        self.step, self.carrier = 2 * pi * period / rows, first / period
+        self.own = 0.25j * self.step - 0.25
+        numbers = torch.arange(rows, device=device)
+        self.waves = self._band(first + numbers, _passed((first + numbers) / period))
+        self.medium = self._band((numbers + rows // 2) % rows - rows // 2, torch.ones_like(numbers))
 
+    def kernel(self, cosine: Tensor, window: Tensor) -> Kernel:
+        """Matches the true Green's function to second order about its pole."""
+        emit = window * 0.5j * self.step / cosine
+        near = emit / 2 - window * (self.own + 0.25 / cosine**2)
+        return Kernel(torch.exp(1j * self.step * (cosine - self.carrier)), emit, near)
 
-@dataclass(frozen=True)
-class SweptGreen:
-    wavenumber: float
-    padded: list[int]
-    potential: Tensor
-    """On the marching grid, over the wavenumber squared."""
-    marches: list[March]
+    def remainder(self, sine: Tensor, window: Tensor, share: Tensor | float) -> Tensor:
+        """A share of the background's Green's function, less what the march makes of it."""
+        cosine = (1 + 1j * _DAMPING - sine**2).sqrt()
+        advance, emit, near = self.kernel(cosine, window)
+        axial = self.wavenumbers.view(-1, *[1] * sine.ndim)
+        remainder = share / (axial**2 - cosine**2)
+        ahead = (_passed(self.wavenumbers) > 0).nonzero().flatten()
+        turn = torch.exp(-1j * self.step * (axial[ahead] - self.carrier)) * advance
+        marched = _passed(axial[ahead]) ** 2 * (self.own + turn * (emit / (1 - turn) + near))
+        for bins in (ahead, -ahead % self.points):
+            remainder.index_add_(0, bins, marched, alpha=-1)
+        return remainder
 
-    def __call__(self, sources: Tensor) -> Tensor:
-        remaining = _resample(sources.to(torch.complex64), self.padded, self.potential.shape)
-        field = torch.zeros_like(remaining)
-        for axis, march in enumerate(self.marches, start=1):
-            across, rows = tuple(range(2, sources.ndim)), len(march.screens)
-            given = remaining.movedim(axis, 0)[:rows]
-            spectrum = torch.fft.fftn(given, dim=across)
-            waves = _march(given, march) + torch.fft.ifftn(march.local * spectrum, dim=across)
-            field.movedim(axis, 0)[:rows] += waves
-            if axis < len(self.marches):
-                medium = self.potential.movedim(axis - 1, 0)[:rows, None]
-                spectrum = spectrum + torch.fft.fftn(medium * waves, dim=across)
-                remaining = remaining.clone()
-                remaining.movedim(axis, 0)[:rows] = torch.fft.ifftn(
-                    march.leftover * spectrum, dim=across
-                )
-        field = field / self.wavenumber**2
-        return _resample(field, self.potential.shape, self.padded, sources.shape[1:]).to(
-            sources.dtype
-        )
-
-
-def _march(sources: Tensor, march: March) -> Tensor:
-    """Both directions at once. `sources` and the result are shaped (row, source, *transverse)."""
-    across = tuple(range(2, sources.ndim))
-    both = torch.stack([sources, sources.flip(0)], dim=1)
-    field = carried = torch.zeros_like(both[0])
-    rows = []
-    for given, screen in zip(both.unbind(), march.screens.unbind(), strict=True):
-        rows.append(field)
-        sent = torch.fft.fftn(given.addcmul(screen, field), dim=across)
-        carried = sent.addcmul(march.advance, carried)
-        field = torch.fft.ifftn(
-            (march.emit * carried).addcmul_(march.near, sent), dim=across, norm="forward"
-        )
-    forwards, backwards = torch.stack(rows).unbind(1)
-    return forwards + backwards.flip(0)
-
-
-def _resample(
-    fields: Tensor, period: Sequence[int], size: Sequence[int], kept: Sequence[int] | None = None
-) -> Tensor:
-    """Pad the last axes with zeros to `period`, and take `size` band-limited samples over it.
-
-    Only the first `kept` of them are returned.
-    """
-    for axis, old, new, count in zip(range(-len(size), 0), period, size, kept or size, strict=True):
-        spectrum = torch.fft.fft(fields, old, axis, norm="forward")
-        half = min(old, new) // 2
-        gap = list(spectrum.shape)
-        gap[axis] = new - 2 * half
-        low, high = spectrum.narrow(axis, 0, half), spectrum.narrow(axis, old - half, half)
-        fields = torch.fft.ifft(
-            torch.cat([low, low.new_zeros(gap), high], axis), dim=axis, norm="forward"
-        ).narrow(axis, 0, count)
-    return fields
+    def _band(self, numbers: Tensor, weights: Tensor) -> Band:
+        """The second direction is the mirror image. Both start in the middle of the margin."""
+        signs = numbers.new_tensor([1, -1])
+        starts = (signs * self.filled - 1) / 2
+        turned = weights[:, None] * torch.exp(2j * pi * numbers[:, None] * starts)
+        return Band(numbers[:, None] * signs % self.points, turned)
 
 
 class Sweeps(nn.Module):
@@ -126,71 +95,84 @@ class Sweeps(nn.Module):
                 nn.init.zeros_(weight)
 
     def forward(self, wavenumber: float, potential: Tensor) -> SweptGreen:
-        wavelength, shape = 2 * pi / wavenumber, potential.shape
-        padded = [fast_length(size + ceil(_MARGIN_WAVELENGTHS * wavelength)) for size in shape]
-        coarse = [
-            min(n, fast_length(ceil(n * _POINTS_PER_WAVELENGTH / wavelength))) for n in padded
-        ]
-        # From here on, lengths are in units of 1 / wavenumber.
-        steps = [wavenumber * n / m for n, m in zip(padded, coarse, strict=True)]
-        rows = [
-            ceil((size - 1) * wavenumber / step) + 1
-            for size, step in zip(shape, steps, strict=True)
-        ]
-        contrast = _resample(potential.to(torch.complex64) / wavenumber**2, padded, coarse)
+        axes = [_Axis(size, wavenumber, potential.device) for size in potential.shape]
+        padded, points = [axis.padded for axis in axes], [axis.points for axis in axes]
+        spectrum = low_spectrum(potential.to(torch.complex64) / wavenumber**2, padded, points)
+        contrast = torch.fft.ifftn(spectrum, norm="forward")
         seen = (contrast.real / TRAINED_CONTRAST).clamp(-1, 1)[None, None]
-        gates = torch.complex(*self.gates(3 * seen)[0].chunk(2)) * 0.03
-        margins = [self._margin(*axis) for axis in zip(rows, coarse, strict=True)]
-        marches = []
-        for axis, gate in enumerate(gates):
-            across = [i for i in range(len(shape)) if i != axis]
-            absorber = reduce(lambda a, b: a[..., None] + b, [margins[i] for i in across])
-            screens = (contrast + gate).movedim(axis, 0)[: rows[axis]] + absorber
-            slopes = [torch.fft.fftfreq(coarse[i], steps[i] / (2 * pi)).square() for i in across]
-            sine = reduce(lambda a, b: a[..., None] + b, slopes).sqrt().to(seen)
-            tables = self._tables(axis, sine, steps[axis], wavenumber)
-            both = torch.stack([screens, screens.flip(0)], dim=1)[:, :, None]
-            marches.append(March._make([*tables, both]))
+        gates = torch.complex(*(0.03 * self.gates(3 * seen)[0]).chunk(2))
+        margins, marches = [self._margin(axis) for axis in axes], []
+        for number, (axis, gate) in enumerate(zip(axes, gates, strict=True)):
+            across = [i for i in range(len(axes)) if i != number]
+            medium = (contrast + gate).movedim(number, 0) + _outer_sum([margins[i] for i in across])
+            sine = _outer_sum([axes[i].wavenumbers ** 2 for i in across]).sqrt()
+            marches.append(self._march(number, axis, medium, sine, wavenumber))
         return SweptGreen(wavenumber, padded, contrast, marches)
 
-    def _margin(self, rows: int, size: int) -> Tensor:
+    def _margin(self, axis: _Axis) -> Tensor:
         """An absorbing potential past the medium, where the transform wraps around."""
-        phase = (
-            pi * (torch.arange(size - rows, device=self.absorption.device) + 0.5) / (size - rows)
-        )
+        rows = ceil(axis.filled * axis.points) + 1
+        width = axis.points - rows
+        phase = pi * (torch.arange(width, device=self.absorption.device) + 0.5) / width
         shapes = torch.stack([phase.sin() ** power for power in (2, 0, 1, 6)], dim=1)
-        profile = (
-            shapes.to(torch.complex64) @ torch.view_as_complex(self.absorption)
-            + 1j * _ABSORPTION * shapes[:, 0]
-        )
-        return functional.pad(profile, (rows, 0))
+        learned = shapes.to(torch.complex64) @ torch.view_as_complex(self.absorption)
+        return functional.pad(learned + 1j * _ABSORPTION * shapes[:, 0], (rows, 0))
 
-    def _tables(self, axis: int, sine: Tensor, step: float, wavenumber: float) -> list[Tensor]:
+    def _march(
+        self, number: int, axis: _Axis, medium: Tensor, sine: Tensor, wavenumber: float
+    ) -> March:
         """`sine` is of the angle to the axis, and above one for evanescent waves."""
-        start, end = (sin(radians(angle)) for angle in _CONES[len(self.tables)][axis])
-        fall = ((sine - start) / (end - start)).clamp(0, 1)
-        window = 1 - fall**2 * (3 - 2 * fall)
-        phase = step * (1 - sine.clamp(max=0.99) ** 2).sqrt()
-        advance, emit = torch.exp(1j * phase), 0.5j * step**2 / phase
-        # Makes the one-way kernel match the true one to second order about its pole.
-        near = emit / 2 - (step / (2 * phase)) ** 2
-        # What the march that runs against a wave adds to it.
-        stray = emit * advance**2 / (1 - advance**2) + near * advance**2
+        window = 1 - _ramp(sine, *(sin(radians(a)) for a in _CONES[len(self.tables)][number]))
+        advance, emit, near = axis.kernel((1 - sine.clamp(max=0.99) ** 2).sqrt(), window)
+        d_advance, d_emit, d_near, d_remainder, d_leftover = self._corrections(
+            number, sine, axis.step, wavenumber
+        )
+        travelling, scale = ((1.05 - sine) / 0.1).clamp(0, 1), advance / sine.numel()
+        kernel = Kernel(
+            advance * travelling.ceil() * torch.exp(d_advance),
+            scale * (emit + travelling * d_emit),
+            scale * (near + travelling * d_near),
+        )
+        waves, low = (
+            Band(bins, weights.view(-1, 2, *[1] * medium.ndim))
+            for bins, weights in (axis.waves, axis.medium)
+        )
+        screens = torch.fft.ifft(
+            low.cut(torch.fft.fft(medium, dim=0, norm="forward")[:, None]), dim=0, norm="forward"
+        )
+        # A step is the trapezoid rule, whose error in phase this cancels.
+        turn = axis.step / 2 * screens.real.clamp(-TRAINED_CONTRAST, TRAINED_CONTRAST)
+        screens = screens * (1 + turn**2 / 12)
+        gains = (1 - axis.own * screens).reciprocal()
+        remainder = axis.remainder(sine, window, window if number < len(self.tables) - 1 else 1)
+        return March(
+            waves,
+            kernel,
+            axis.own,
+            gains,
+            gains * screens,
+            (remainder + d_remainder).movedim(0, number),
+            (1 - window + d_leftover).unsqueeze(number),
+        )
+
+    def _corrections(
+        self, number: int, sine: Tensor, step: float, wavenumber: float
+    ) -> tuple[Tensor, ...]:
         knots = torch.linspace(0, 1.2, 11, device=sine.device)
         features = [torch.tanh(8 * (sine[..., None] - knots))]
-        features += [
-            torch.full_like(sine, x)[..., None] for x in (5 * (step - 1.8), wavenumber - 1)
-        ]
-        learned = torch.complex(*self.tables[axis](torch.cat(features, -1)).chunk(2, -1))
-        d_advance, d_emit, d_near, d_local, d_left = (
-            scale * part for scale, part in zip(_LEARNED_SCALES, learned.unbind(-1), strict=True)
-        )
-        travelling = ((1.05 - sine) / 0.1).clamp(0, 1)
-        scale = advance / sine.numel()
-        return [
-            advance * travelling.ceil() * torch.exp(d_advance),
-            scale * emit * (window + travelling * d_emit),
-            scale * (window * near + travelling * d_near),
-            d_local - window * stray,
-            1 - window + d_left,
-        ]
+        features += [torch.full_like(sine, x)[..., None] for x in (3 * (step - 4), wavenumber - 1)]
+        learned = torch.complex(*self.tables[number](torch.cat(features, -1)).chunk(2, -1))
+        return (learned * sine.new_tensor(_LEARNED_SCALES)).unbind(-1)
+
+
+def _passed(axial: Tensor) -> Tensor:
+    return _ramp(axial, *_RISE) * (1 - _ramp(axial, *_FALL))
+
+
+def _ramp(x: Tensor, start: float, end: float) -> Tensor:
+    rise = ((x - start) / (end - start)).clamp(0, 1)
+    return rise**2 * (3 - 2 * rise)
+
+
+def _outer_sum(vectors: Sequence[Tensor]) -> Tensor:
+    return reduce(lambda a, b: a[..., None] + b, vectors)

@@ -3,6 +3,7 @@
 from itertools import islice
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
@@ -14,7 +15,7 @@ from selfcompose.physics.darcy.stencil import Stencil, neighbour, plain_conducta
 MAX_DEPTH = 500
 _PATIENCE, _SLOW_RATIO, _MOST_PATIENCE = 12, 0.4, 30
 """After so many compositions that shrank the changes by less than this, the cycle is changed."""
-_SAFETY = 2.0
+_SAFETY, _LEAST_RATIO = 2.0, 0.1
 _ROUNDING = 1e-16
 _STALLED_WINDOW = 5
 _RESIDUAL_SLACK = 300.0
@@ -24,8 +25,8 @@ _RESIDUAL_SLACK = 300.0
 class State(NamedTuple):
     load: Tensor
     iterate: krylov.Iterate
-    residuals: tuple[Tensor, ...]
-    changes: tuple[Tensor, ...] = ()
+    residuals: tuple[krylov.Sizes, ...]
+    changes: tuple[krylov.Sizes, ...] = ()
     """The norm of what each composition added."""
     stalled: bool = False
 
@@ -41,12 +42,12 @@ class Cycle(nn.Module):
             state.iterate, step, stencil.apply(step), memory=1, positive_definite=True
         )
         assert iterate.length is not None
-        change = iterate.length.flatten().abs() * krylov.norm(iterate.history[-1].step)
-        residuals = (state.residuals[0], krylov.norm(iterate.residual))
+        change = abs(iterate.length.numpy().ravel()) * krylov.sizes(iterate.history[-1].step)
+        residuals = (state.residuals[0], krylov.sizes(iterate.residual))
         return State(state.load, iterate, residuals, (*state.changes, change), stalled)
 
 
-def _stalls(changes: tuple[Tensor, ...]) -> bool:
+def _stalls(changes: tuple[krylov.Sizes, ...]) -> bool:
     depth = len(changes)
     slow = depth >= _PATIENCE and (changes[-1] > _SLOW_RATIO**depth * changes[0]).any()
     return bool(slow) or depth >= _MOST_PATIENCE
@@ -63,7 +64,7 @@ class DarcySolver(SelfComposing):
 
     def start(self, medium: Prepared, source: Any) -> State:
         load = medium.context.flatten(source)[:, 0] * torch.from_numpy(medium.context.free)
-        return State(source, krylov.start(load), (krylov.norm(load),))
+        return State(source, krylov.start(load), (krylov.sizes(load),))
 
     def compose(self, state: State, context: Stencil, index: int) -> State:
         return self.backbone(state, context)
@@ -75,17 +76,12 @@ class DarcySolver(SelfComposing):
 
     def error(self, medium: Prepared, state: State) -> float:
         first, last = state.residuals
-        errors = (
-            _SAFETY
-            * krylov.remaining(state.changes, _STALLED_WINDOW if state.stalled else 3)
-            / krylov.norm(state.iterate.solution)
-        )
-        return (
-            errors.maximum(last / first / _RESIDUAL_SLACK)
-            .masked_fill(last <= _ROUNDING * first, 0)
-            .max()
-            .item()
-        )
+        window = _STALLED_WINDOW if state.stalled else 3
+        to_come = _SAFETY * krylov.remaining(state.changes, _LEAST_RATIO, window)
+        with np.errstate(all="ignore"):
+            seen = to_come / krylov.sizes(state.iterate.solution)
+            errors = np.maximum(seen, last / first / _RESIDUAL_SLACK)
+        return float(np.where(last <= _ROUNDING * first, 0, errors).max())
 
 
 def solve_plainly(

@@ -5,7 +5,8 @@ conductances, so transfers respect jumps of any size; edges along the axis combi
 those across it in parallel, so every level is again conservative.
 
 Arrays are flat, the rim of fixed nodes included. All strides are odd, which makes the parity of a
-flat index the colour of red-black Gauss-Seidel.
+flat index the colour of red-black Gauss-Seidel. A level is stored by colour, its even nodes first,
+so that a sweep over one colour reads runs of neighbours and is vectorised.
 """
 
 from functools import lru_cache, reduce
@@ -20,7 +21,11 @@ from numpy.typing import DTypeLike, NDArray
 Shape = tuple[int, ...]
 Flat = NDArray[Any]
 
+_SWEEPS = 2
+
 kernel = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+at = np.uint64
+"""An index without a sign spares the check for counting from the end."""
 
 
 def stored_shape(nodes: Shape) -> Shape:
@@ -42,13 +47,27 @@ class _Plan(NamedTuple):
     """What follows from the grid alone. Levels lie one after another in each flat array."""
 
     starts: Flat
+    """Every level has an odd length."""
     strides: Flat
     """By (level, axis)."""
     axes: Flat
     """The one that each level halves for the next."""
+    sweeps: Flat
+    """None on the first coarse levels, which are large and have some axis still unhalved."""
     free: Flat
     places: Flat
     """Of each node on the level above it."""
+
+
+class _Operator(NamedTuple):
+    edges: Flat
+    """The conductances, by (axis, node)."""
+    inverse: Flat
+    """Of the diagonal, or 0 where a node is fixed."""
+    weights: Flat
+    """How far the dropped nodes before and after a coarse node follow it."""
+    nodes: Shape
+    """Its length makes the number of axes known when compiling."""
 
 
 class Hierarchy:
@@ -62,32 +81,43 @@ class Hierarchy:
             halved.append(max(axes, key=strengths.__getitem__))
             strengths[halved[-1]] /= 4
             counts[halved[-1]] = counts[halved[-1]] // 2 + 1
-        plan, self.dtype = _plan(nodes, tuple(halved)), dtype
-        edges, inverse, weights = (np.zeros(n * len(plan.free), dtype) for n in (len(nodes), 1, 2))
-        np.divide(conductances.ravel(), scale, out=edges[: conductances.size], casting="same_kind")
-        # The last is there for its length, which makes the number of axes known when compiling.
-        self.parts = (*plan, edges, inverse, weights, nodes)
-        _set_up(self.parts)
+        self.plan = plan = _plan(nodes, tuple(halved))
+        edges, weights = (np.zeros((n, len(plan.free)), dtype) for n in (len(nodes), 2))
+        for colour, start in enumerate((0, plan.starts[1] // 2 + 1)):
+            values = conductances[:, colour::2]
+            np.divide(values, scale, edges[:, start : start + values.shape[1]], casting="same_kind")
+        self.operator = _Operator(edges, np.zeros_like(weights[0]), weights, nodes)
+        _set_up(self.plan, self.operator)
 
-    def cycle(self, load: Flat) -> Flat:
-        """An approximate solution, by a symmetric and positive definite map of the load."""
-        return _cycle(self.parts, load)
+    def cycle(self, load: Flat, factor: float, out: Flat) -> None:
+        """An approximate solution for `factor * load`, by a symmetric and positive definite map."""
+        inverse = self.operator.inverse
+        work = np.empty_like(inverse), np.zeros_like(inverse), np.empty_like(inverse)
+        _cycle(self.plan, self.operator, load, factor, out, *work)
 
 
 @lru_cache(maxsize=16)
 def _plan(nodes: Shape, halved: Shape) -> _Plan:
-    grids, places = [nodes], [np.zeros(len(free_nodes(nodes)), np.uint32)]
+    grids, starts = [nodes], [0, len(free_nodes(nodes)) | 1]
+    places = [np.zeros(starts[1], np.uint32)]
     for axis in halved:
         kept, coarse = _coarser(grids[-1], axis)
+        size = starts[-1] - starts[-2]
+        places.append(_by_colour(starts[-2] + (kept + kept % 2 * size) // 2))
         grids.append(coarse)
-        places.append(kept)
+        starts.append(starts[-1] + len(places[-1]))
     return _Plan(
-        np.cumsum([0, *map(len, places)]),
-        np.array([strides_of(grid) for grid in grids], np.uint64),
+        np.array(starts),
+        np.array([strides_of(grid) for grid in grids]),
         np.array(halved, int),
-        np.concatenate([free_nodes(grid) for grid in grids]),
+        np.array([0 if 0 < depth < len(nodes) else _SWEEPS for depth in range(len(halved))], int),
+        np.concatenate([_by_colour(free_nodes(grid)) for grid in grids]),
         np.concatenate(places),
     )
+
+
+def _by_colour(values: Flat) -> Flat:
+    return np.concatenate([values[::2], values[:1][: 1 - len(values) % 2], values[1::2]])
 
 
 def _coarser(nodes: Shape, axis: int) -> tuple[Flat, Shape]:
@@ -102,166 +132,128 @@ def _coarser(nodes: Shape, axis: int) -> tuple[Flat, Shape]:
     return reduce(np.add.outer, [offset.astype(np.uint32) for offset in offsets]).ravel(), coarse
 
 
-def _as_tuple(row: Any, like: Any) -> Any:
-    """Loops over a tuple are unrolled, which those over an array are not."""
-    return tuple(row)
+def _row(table: Any, row: int, like: Any) -> Any:
+    """As a tuple. Loops over one are unrolled, which those over an array are not."""
+    return tuple(table[row])
 
 
-@overload(_as_tuple, strict=False)
-def _compile_as_tuple(row: Any, like: Any) -> Any:
+@overload(_row, strict=False)
+def _compile_row(table: Any, row: int, like: Any) -> Any:
     if len(like) == 2:
-        return lambda row, like: (row[0], row[1])
-    return lambda row, like: (row[0], row[1], row[2])
+        return lambda table, row, like: (table[row, 0], table[row, 1])
+    return lambda table, row, like: (table[row, 0], table[row, 1], table[row, 2])
 
 
 @kernel
-def _level(parts: Any, depth: int) -> Any:
-    """The conductances by (axis, node), the diagonal's inverse or 0 if fixed, and the strides."""
-    starts, strides, _, _, _, edges, inverse, _, nodes = parts
-    start, stop, dims = starts[depth], starts[depth + 1], len(nodes)
-    conductances = edges[dims * start : dims * stop].reshape(dims, -1)
-    return conductances, inverse[start:stop], _as_tuple(strides[depth], nodes)
+def _behind(p: Any, stride: int, start: int, stop: int) -> int:
+    """The neighbour one step back, on the level between these ends. That ahead is `stride` on."""
+    size = stop - start
+    return p + (((size if 2 * p < start + stop else -size) - stride) >> 1)
 
 
 @kernel
-def _transfer(parts: Any, depth: int) -> Any:
-    """To the next level: its nodes' places, how far those dropped follow them, and the stride."""
-    starts, strides, axes, _, places, _, _, weights, _ = parts
-    start, stop = starts[depth + 1], starts[depth + 2]
-    sides = weights[2 * start : 2 * stop].reshape(2, -1)
-    return places[start:stop], sides, strides[depth, axes[depth]]
-
-
-@kernel
-def _set_up(parts: Any) -> None:
-    starts, _, axes, free = parts[:4]
-    for depth in range(len(axes) + 1):
-        c, inverse, strides = _level(parts, depth)
-        mask = free[starts[depth] : starts[depth + 1]]
+def _set_up(plan: Any, operator: Any) -> None:
+    c, inverse, free = operator.edges, operator.inverse, plan.free
+    for depth in range(len(plan.strides)):
+        start, stop = plan.starts[depth], plan.starts[depth + 1]
+        strides = _row(plan.strides, depth, operator.nodes)
         if depth:
-            places, weights, _ = _transfer(parts, depth - 1)
-            above, held, steps = _level(parts, depth - 1)
-            _coarsen(above, held, steps, axes[depth - 1], places, mask, strides, weights, c)
-        _invert_diagonal(c, mask, strides, inverse)
+            _coarsen(plan, operator, depth)
+        for p in range(start, stop):
+            if free[at(p)]:
+                total = 0.0
+                for axis in range(len(strides)):
+                    total += c[axis, at(p)] + c[axis, at(_behind(p, strides[axis], start, stop))]
+                inverse[at(p)] = 1 / total
 
 
 @kernel
-def _cycle(parts: Any, load: Any) -> Any:
-    levels, dims = len(parts[2]), len(parts[-1])
-    loads, solutions = [load], []
-    for depth in range(levels):
-        c, inverse, strides = _level(parts, depth)
-        residual = load = loads[depth]
-        u = load * inverse if _sweeps(depth, dims) else np.zeros_like(load)
-        for half in range(1, 2 * _sweeps(depth, dims)):
-            _relax(c, inverse, strides, load, u, half % 2)
-        if _sweeps(depth, dims):
-            residual = _residual(c, inverse, strides, load, u)
-        solutions.append(u)
-        places, weights, stride = _transfer(parts, depth)
-        loads.append(_restrict(places, weights, stride, residual))
-    coarse = loads[levels] * _level(parts, levels)[1]
-    for depth in range(levels - 1, -1, -1):
-        c, inverse, strides = _level(parts, depth)
-        places, weights, stride = _transfer(parts, depth)
-        _prolong(places, weights, stride, coarse, solutions[depth])
-        coarse = solutions[depth]
-        for half in range(1, 2 * _sweeps(depth, dims) + 1):
-            _relax(c, inverse, strides, loads[depth], coarse, half % 2)
-    return coarse
+def _coarsen(plan: Any, operator: Any, depth: int) -> None:
+    """Fills a level's conductances and weights from the level above."""
+    c, weights, free, axis = operator.edges, operator.weights, plan.free, plan.axes[depth - 1]
+    above, start, stop = plan.starts[depth - 1], plan.starts[depth], plan.starts[depth + 1]
+    s, own = plan.strides[depth - 1, axis], plan.strides[depth, axis]
+    for q in range(start, stop):
+        if free[at(q)]:
+            p = np.int64(plan.places[at(q)])
+            back = _behind(p, s, above, start)
+            far, near, onward = c[axis, at(p - s)], c[axis, at(back)], c[axis, at(p)]
+            weights[0, at(q)] = near / (near + far)
+            c[axis, at(_behind(q, own, start, stop))] = near * far / (near + far)
+            if operator.inverse[at(back + s)]:
+                beyond = c[axis, at(back + s)]
+                weights[1, at(q)] = onward / (onward + beyond)
+                onward *= beyond / (onward + beyond)
+            c[axis, at(q)] = onward
+    for other in range(len(c)):
+        step = plan.strides[depth, other]
+        for q in range(start, stop if other != axis else start):
+            r = at(min(_behind(q, step, start, stop) + step, stop - 1))
+            ends = np.float32(free[at(q)]) + np.float32(free[r])
+            if ends:
+                p = np.int64(plan.places[at(q)])
+                back = _behind(p, s, above, start)
+                before = (weights[0, at(q)] + weights[0, r]) * c[other, at(back)]
+                after = (weights[1, at(q)] + weights[1, r]) * c[other, at(back + s)]
+                c[other, at(q)] = c[other, at(p)] + (before + after) / ends
 
 
 @kernel
-def _sweeps(depth: int, dims: int) -> int:
-    """Between two relaxed levels every axis is halved once, as a rule. Coarse ones are cheap."""
-    return 0 if depth % dims else 2 if depth else 1
-
-
-@kernel
-def _invert_diagonal(c: Any, free: Any, strides: Any, inverse: Any) -> None:
-    for p in range(strides[0], np.uint64(len(free))):
-        total = 0.0
-        for axis in range(len(strides)):
-            total += c[axis, p] + c[axis, p - strides[axis]]
-        inverse[p] = 1 / total if free[p] else 0
-
-
-@kernel
-def _coarsen(
-    c: Any,
-    inverse: Any,
-    strides: Any,
-    axis: int,
-    places: Any,
-    free: Any,
-    steps: Any,
-    weights: Any,
-    out: Any,
+def _cycle(
+    plan: Any, operator: Any, given: Any, factor: float, out: Any, load: Any, u: Any, spare: Any
 ) -> None:
-    s, along = strides[axis], c[axis]
-    for q in range(np.uint64(len(places))):
-        if free[q]:
-            p = places[q]
-            weights[0, q] = along[p - s] / (along[p - s] + along[p - s - s])
-            out[axis, q - steps[axis]] = weights[0, q] * along[p - s - s]
-            out[axis, q] = along[p]
-            if inverse[p + s]:
-                weights[1, q] = along[p] / (along[p] + along[p + s])
-                out[axis, q] = weights[1, q] * along[p + s]
-    for other in range(len(strides)):
-        across, step = c[other], steps[other]
-        for q in range(np.uint64(len(places)) - step):
-            ends = np.float32(free[q]) + np.float32(free[q + step])
-            if other != axis and ends:
-                p = places[q]
-                before = (weights[0, q] + weights[0, q + step]) * across[p - s]
-                after = (weights[1, q] + weights[1, q + step]) * across[p + s]
-                out[other, q] = across[p] + (before + after) / ends
-
-
-@numba.njit(inline="always")
-def _inflow(c: Any, strides: Any, load: Any, u: Any, p: Any) -> Any:
-    total = load[p]
-    for axis in range(len(strides)):
-        s = strides[axis]
-        total += c[axis, p] * u[p + s] + c[axis, p - s] * u[p - s]
-    return total
-
-
-@kernel
-def _relax(c: Any, inverse: Any, strides: Any, load: Any, u: Any, colour: int) -> None:
-    first = strides[0] + np.uint64(1 - colour)
-    for i in range((np.uint64(len(u) + 1) - strides[0] - first) >> np.uint64(1)):
-        p = first + i + i
-        u[p] = inverse[p] * _inflow(c, strides, load, u, p)
-
-
-@kernel
-def _residual(c: Any, inverse: Any, strides: Any, load: Any, u: Any) -> Any:
-    """After relaxing the odd nodes, whose residual is then zero."""
-    residual, first = np.zeros_like(u), strides[0] + np.uint64(1)
-    for i in range((np.uint64(len(u) + 1) - strides[0] - first) >> np.uint64(1)):
-        p = first + i + i
-        if inverse[p]:
-            residual[p] = _inflow(c, strides, load, u, p) - u[p] / inverse[p]
-    return residual
+    """The last three arrays are room to work in, with `u` at zero."""
+    starts, places, weights, inverse = plan.starts, plan.places, operator.weights, operator.inverse
+    odd, coarsest = starts[1] // 2 + 1, len(plan.axes)
+    load[odd - 1] = 0
+    for i in range(len(given) // 2):
+        load[i], load[at(odd + i)] = factor * given[2 * i], factor * given[2 * i + 1]
+    for depth in range(coarsest):
+        start, stop, end = starts[depth], starts[depth + 1], starts[depth + 2]
+        residual, s = load, plan.strides[depth, plan.axes[depth]]
+        if plan.sweeps[depth]:
+            # After the sweeps the odd nodes have no residual, and the even ones' is what one
+            # more would change.
+            residual, last = spare, 2 * plan.sweeps[depth]
+            for half in range(last + 1):
+                _relax(plan, operator, depth, half % 2, load, u, u if half < last else spare)
+            for p in range(at(start), at((start + stop + 1) // 2)):
+                spare[p] = (spare[p] - u[p]) / inverse[p] if inverse[p] else 0
+            for p in range(at((start + stop + 1) // 2), at(stop)):
+                spare[p] = 0
+        for q in range(at(stop), at(end)):
+            load[q] = 0
+            if weights[0, q]:
+                back = _behind(np.int64(places[q]), s, start, stop)
+                sides = weights[0, q] * residual[at(back)] + weights[1, q] * residual[at(back + s)]
+                load[q] = residual[places[q]] + sides
+    for p in range(starts[coarsest], starts[coarsest + 1]):
+        u[p] = load[p] * inverse[p]
+    for depth in range(coarsest - 1, -1, -1):
+        start, stop, end = starts[depth], starts[depth + 1], starts[depth + 2]
+        s = plan.strides[depth, plan.axes[depth]]
+        for q in range(at(stop), at(end)):
+            if weights[0, q]:
+                back, value = _behind(np.int64(places[q]), s, start, stop), u[q]
+                u[at(back)] += weights[0, q] * value
+                u[places[q]] += value
+                u[at(back + s)] += weights[1, q] * value
+        for half in range(2 * plan.sweeps[depth]):
+            _relax(plan, operator, depth, 1 - half % 2, load, u, u)
+    out[-1] = 0
+    for i in range(len(out) // 2):
+        out[2 * i], out[2 * i + 1] = u[i], u[at(odd + i)]
 
 
 @kernel
-def _restrict(places: Any, weights: Any, s: Any, fine: Any) -> Any:
-    coarse = np.zeros_like(weights[0])
-    for q in range(len(places)):
-        if weights[0, q]:
-            p = places[q]
-            coarse[q] = fine[p] + weights[0, q] * fine[p - s] + weights[1, q] * fine[p + s]
-    return coarse
-
-
-@kernel
-def _prolong(places: Any, weights: Any, s: Any, coarse: Any, fine: Any) -> None:
-    for q in range(len(places)):
-        if weights[0, q]:
-            p = places[q]
-            fine[p - s] += weights[0, q] * coarse[q]
-            fine[p] += coarse[q]
-            fine[p + s] += weights[1, q] * coarse[q]
+def _relax(plan: Any, operator: Any, depth: int, colour: int, load: Any, u: Any, out: Any) -> None:
+    c, inverse, start = operator.edges, operator.inverse, plan.starts[depth]
+    size, strides = plan.starts[depth + 1] - start, _row(plan.strides, depth, operator.nodes)
+    first = start + colour * (size // 2 + 1) + strides[0] // 2 + 1
+    other = size * (1 - 2 * colour)
+    for p in range(first, first + size // 2 - strides[0]):
+        total = load[at(p)]
+        for axis in range(len(strides)):
+            back = p + (other - strides[axis]) // 2
+            total += c[axis, at(p)] * u[at(back + strides[axis])] + c[axis, at(back)] * u[at(back)]
+        out[at(p)] = inverse[at(p)] * total

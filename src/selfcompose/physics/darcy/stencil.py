@@ -1,6 +1,6 @@
 """Conservative stencils: a conductance on each edge between neighbouring nodes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import combinations
 from typing import Any
@@ -12,8 +12,10 @@ from torch.nn import functional
 
 from selfcompose.core.threads import in_parallel
 from selfcompose.physics.darcy.multigrid import (
+    Flat,
     Hierarchy,
     Shape,
+    at,
     free_nodes,
     kernel,
     stored_shape,
@@ -73,39 +75,26 @@ class Stencil:
         return rows.view(-1, 1, *stored_shape(self.nodes))[:, :, *map(slice, self.nodes)]
 
     def apply(self, rows: Tensor) -> Tensor:
-        result, share = torch.empty_like(rows), len(rows) // len(self.flat)
-        vectors, images = rows.numpy(), result.numpy()
-        in_parallel(
-            lambda i: _outflow(
-                self.flat[i // share], self.offsets, self.free, vectors[i], images[i]
-            ),
-            range(len(rows)),
+        return self._each(
+            rows, lambda i, _, row, out: _outflow(self.flat[i], self.offsets, self.free, row, out)
         )
-        return result
 
-    def precondition(self, rows: Tensor, sizes: Tensor) -> Tensor:
+    def precondition(self, rows: Tensor, sizes: Flat) -> Tensor:
         """One cycle, up to a factor. Dividing by `sizes` keeps single precision in range."""
-        result, share = torch.empty_like(rows), len(rows) // len(self.flat)
-        vectors, images, factors = (
-            rows.numpy(),
-            result.numpy(),
-            (1 / sizes).nan_to_num(posinf=0).tolist(),
-        )
-
-        def cycle(i: int) -> None:
-            hierarchy = self.cycles[i // share]
-            load = np.empty_like(vectors[i], hierarchy.dtype)
-            images[i] = hierarchy.cycle(
-                np.multiply(vectors[i], factors[i], out=load, casting="same_kind")
-            )
-
-        in_parallel(cycle, range(len(rows)))
-        return result
+        factors = [size and 1 / size for size in sizes.tolist()]
+        return self._each(rows, lambda i, n, row, out: self.cycles[i].cycle(row, factors[n], out))
 
     def precondition_robustly(self, rows: Tensor) -> Tensor:
         result, share = torch.zeros_like(rows), len(rows) // len(self.flat)
         for i, (row, image) in enumerate(zip(rows.numpy(), result.numpy(), strict=True)):
             image[self.free] = self._aggregations[i // share].cycle(row[self.free])
+        return result
+
+    def _each(self, rows: Tensor, fill: Callable[[int, int, Flat, Flat], None]) -> Tensor:
+        """`fill` gets the numbers of an operator and of a row, that row, and its result's."""
+        result, share = torch.empty_like(rows), len(rows) // len(self.flat)
+        vectors, images = rows.numpy(), result.numpy()
+        in_parallel(lambda n: fill(n // share, n, vectors[n], images[n]), range(len(rows)))
         return result
 
     @cached_property
@@ -135,16 +124,18 @@ class Stencil:
 @kernel
 def _outflow(c: Any, offsets: Any, free: Any, u: Any, out: Any) -> None:
     """In blocks that stay in cache, with loops simple enough to be vectorised."""
-    reach = offsets.max()
-    out[:reach] = out[-reach:] = 0
+    reach = 0
+    for s in offsets:
+        reach = max(reach, s)
+    for p in range(reach):
+        out[p] = out[-1 - p] = 0
     for start in range(reach, len(u) - reach, _BLOCK):
         stop = min(start + _BLOCK, len(u) - reach)
-        here, total, mask = u[start:stop], out[start:stop], free[start:stop]
-        total[:] = 0
-        for family, s in enumerate(offsets):
-            ahead, behind = u[start + s : stop + s], u[start - s : stop - s]
-            onward, backward = c[family, start:stop], c[family, start - s : stop - s]
-            for i in range(len(here)):
-                total[i] += mask[i] * (
-                    onward[i] * (here[i] - ahead[i]) + backward[i] * (here[i] - behind[i])
+        for family in range(len(offsets)):
+            s = offsets[family]
+            for p in range(start, stop):
+                here, back = at(p), at(p - s)
+                flow = c[family, here] * (u[here] - u[at(p + s)]) + c[family, back] * (
+                    u[here] - u[back]
                 )
+                out[here] = free[here] * flow + (out[here] if family else 0)

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
 from selfcompose.physics.waves.green import Box
 
@@ -46,9 +47,10 @@ class _Plan(NamedTuple):
     levels: list[_Level]
     cells: Tensor
     """The numbers of each leaf's cells."""
-    loaded: Tensor
-    wanted: Tensor
-    """The rows of the nodes in these blocks."""
+    loads: Tensor
+    """For each row, the number of its node in the loaded block, or one past the last."""
+    around: Tensor
+    """The rows of the nine nodes around each of that block's."""
 
 
 class _Factor(NamedTuple):
@@ -67,10 +69,9 @@ class _Factor(NamedTuple):
 class Dissection:
     """Factorises the sum of cell matrices, with zero on the grid's rim."""
 
-    def __init__(self, matrices: Tensor, loaded: Box, wanted: Box) -> None:
+    def __init__(self, matrices: Tensor, loaded: Box) -> None:
         """`matrices` is shaped (*cells, corner, corner), with `dissectable` sides."""
-        self.plan = _plan(tuple(matrices.shape[:2]), loaded, wanted, matrices.device)
-        self.shape = tuple(map(len, wanted))
+        self.plan = _plan(tuple(matrices.shape[:2]), loaded, matrices.device)
         self.factors = []
         parts = matrices.flatten(0, 1).index_select(0, self.plan.cells)
         for level in self.plan.levels:
@@ -86,11 +87,12 @@ class Dissection:
             self.factors.append(factor)
             parts = front[:, inner:, inner:].baddbmm(factor.outwards, factor.inwards, alpha=-1)
 
-    def solve(self, loads: Tensor) -> Tensor:
-        """From (load, *loaded) to (*wanted, load)."""
+    def solve(self, loads: Tensor, taps: Tensor) -> Tensor:
+        """The solutions on the loaded block, smoothed by nine taps. Both are by (load, *block)."""
         count, stages = len(loads), list(zip(self.plan.levels, self.factors, strict=True))
-        values = loads.new_zeros(self.plan.levels[-1].rows.stop + 1, count)
-        values[self.plan.loaded] = loads.flatten(1).T
+        values = loads.new_empty(len(self.plan.around) + 1, count)
+        values[:-1], values[-1] = loads.flatten(1).T, 0
+        values = values.index_select(0, self.plan.loads)
         halfway, passed = [], None
         for level, factor in stages:
             inner, inside = level.inner, values[level.rows].view(len(factor.lower), -1, count)
@@ -110,7 +112,14 @@ class Dissection:
             rim = values.index_select(0, level.rim).view(len(factor.upper), -1, count)
             inside = factor.upper @ halfway.pop().baddbmm_(factor.inwards, rim, alpha=-1)
             values[level.rows] = inside.flatten(0, 1)
-        return values.index_select(0, self.plan.wanted).view(*self.shape, count)
+        # One pass puts the rows back in order and smooths them.
+        pairs = functional.embedding_bag(
+            self.plan.around,
+            torch.view_as_real(values).flatten(1),
+            mode="sum",
+            per_sample_weights=taps,
+        )
+        return torch.view_as_complex(pairs.view(-1, count, 2)).T.contiguous().view_as(loads)
 
 
 def _inverse_factors(blocks: Tensor) -> tuple[Tensor, Tensor]:
@@ -142,7 +151,7 @@ def _lu(blocks: Tensor) -> Sequence[Tensor]:
 
 
 @lru_cache(maxsize=8)
-def _plan(cells: tuple[int, ...], loaded: Box, wanted: Box, device: torch.device) -> _Plan:
+def _plan(cells: tuple[int, ...], loaded: Box, device: torch.device) -> _Plan:
     """A node is its row-major number in the grid, so that shifting it is a sum."""
     box, strides = list(cells), (cells[1] + 1, 1)
     splits, origins = [], [np.zeros(1, int)]
@@ -170,8 +179,11 @@ def _plan(cells: tuple[int, ...], loaded: Box, wanted: Box, device: torch.device
         for o, span, (inner, rim, *maps) in zip(origins, pairwise([0, *ends]), fronts, strict=True)
     ]
     corners = np.add.outer(origins[0], leaf).ravel()
-    blocks = (tensor(rows[_lattice(block, strides[0])]) for block in (loaded, wanted))
-    return _Plan(levels, tensor(corners - corners // strides[0]), *blocks)
+    block = _lattice(loaded, strides[0])
+    loads = np.full(ends[-1] + 1, len(block))
+    loads[rows[block]] = np.arange(len(block))
+    around = rows[np.add.outer(block, _lattice((range(-1, 2),) * 2, strides[0]))]
+    return _Plan(levels, *map(tensor, (corners - corners // strides[0], loads, around)))
 
 
 def _front(parts: NDArray[Any], shape: tuple[int, ...], stride: int) -> tuple[NDArray[Any], ...]:

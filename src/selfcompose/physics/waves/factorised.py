@@ -38,23 +38,14 @@ class FactorisedGreen:
         mass = cell_matrices(stencil.mass, [potential.new_ones(1)] * 2)[0, 0]
         inside = -corner_values(functional.pad(potential, [1] * 4))[..., None] * mass
         matrices[tuple(slice(axis.start, axis.stop - 1) for axis in grown)] += inside
-        self.dissection = Dissection(matrices, box, grown)
+        self.dissection = Dissection(matrices, box)
         centre, edge, _, corner = mass[0].real.tolist()
-        taps = [
-            [corner, 2 * edge, corner],
-            [2 * edge, 4 * centre, 2 * edge],
-            [corner, 2 * edge, corner],
-        ]
-        self.mass = potential.real.new_tensor(taps)
+        taps = [corner, 2 * edge, corner, 2 * edge, 4 * centre, 2 * edge, corner, 2 * edge, corner]
+        self.mass = potential.real.new_tensor(taps).repeat(potential.numel(), 1)
 
     def __call__(self, sources: Tensor) -> Tensor:
         """With (L - V M) t = sources, the field is M t."""
-        solution = self.dissection.solve(sources.to(torch.complex64))
-        channels = torch.view_as_real(solution).flatten(2).movedim(-1, 0)[None]
-        count = channels.shape[1]
-        field = functional.conv2d(channels, self.mass.expand(count, 1, 3, 3), groups=count)
-        pairs = field[0].movedim(0, -1).contiguous().unflatten(2, (-1, 2))
-        return torch.view_as_complex(pairs).movedim(-1, 0).contiguous().to(sources.dtype)
+        return self.dissection.solve(sources.to(torch.complex64), self.mass).to(sources.dtype)
 
 
 def _widths(cells: int, clear: range, wavenumber: float) -> Tensor:

@@ -52,7 +52,7 @@ class Impedance:
             self.matrix, "MMD_AT_PLUS_A", diag_pivot_thresh=0.01, options={"SymmetricMode": True}
         )
 
-    def expect(self, sources: int, receivers: Points | None) -> None:
+    def expect(self, sources: int) -> None:
         """One factorisation suits any amount of work."""
 
     def solve(self, sources: Points) -> Solution:

@@ -1,6 +1,6 @@
 """The reference solver for the open domain: double precision, and no learning."""
 
-from functools import cached_property, partial
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -29,16 +29,12 @@ class Reference:
         self.scatterer, self.tolerance = scatterer, tolerance
         self.batch = max(1, scatterer.batch // 4) if len(scatterer.box) == 2 else 1
 
-    def expect(self, sources: int, receivers: Points | None) -> None:
-        if receivers is not None and sources > self.batch:
-            self.scatterer.keep(receivers)
+    def expect(self, sources: int) -> None:
+        """One set-up suits any amount of work."""
 
     def solve(self, sources: Points) -> Solution:
         contrast, steps, residual = self.contrast(self.scatterer.incident(sources))
-        field, at = (
-            partial(f, sources, contrast) for f in (self.scatterer.field, self.scatterer.at)
-        )
-        return Solution(field, at, "reference", steps, residual)
+        return self.scatterer.solution(sources, contrast, "reference", steps, residual)
 
     def contrast(self, incident: Tensor) -> tuple[Tensor, int, float]:
         """The contrast sources, the steps taken, and the worst relative residual."""

@@ -4,32 +4,40 @@ With the potential V = k² - k₀², the field is u = u₀ + G w, where the cont
 satisfy (I - V G) w = V u₀. The unknowns fill only the bounding box of V.
 """
 
-from functools import cached_property
+from collections.abc import Iterable, Iterator
+from functools import cached_property, partial
+from math import pi, prod
 
-import numpy as np
 import torch
 from scipy.spatial.distance import cdist
 from torch import Tensor
 
 from selfcompose.physics.waves.green import Box, GreenConvolution
+from selfcompose.physics.waves.regridding import LEAST_POINTS_PER_WAVELENGTH, CoarseGrid
+from selfcompose.physics.waves.solution import Solution
 from selfcompose.physics.waves.sources import Points, green, point_fields
 
 _KEPT_BYTES = 2**31
 _BLOCK_BYTES = 2**24
 _BATCH_POINTS, _MOST_SOURCES = 2**23, 32
+_GATHER_FROM, _GATHER_BELOW = 32, 0.6
+"""The receivers, and the coarse grid's share of the points, with which that grid pays."""
 
 
 class Scatterer:
     def __init__(self, wavenumber: float, potential: Tensor, box: Box | None = None) -> None:
         """`potential` is complex and covers the map. Its precision is that of the solve."""
         self.wavenumber, self.grid = wavenumber, tuple(map(range, potential.shape))
-        self.box = box or _bounding_box(potential != 0)
+        # A gradient does not vanish where the potential does.
+        support = (potential != 0) | potential.requires_grad
+        self.box = box or _bounding_box(support)
         self.slices = tuple(slice(axis.start, axis.stop) for axis in self.box)
-        self.potential = potential[self.slices].contiguous()
+        self.potential = potential.detach()[self.slices].contiguous()
+        self.support = support[self.slices]
         points = max(self.potential.numel(), potential.numel() // 4)
         self.batch = min(max(1, _BATCH_POINTS // points), _MOST_SOURCES)
         """How many sources to solve at once."""
-        self.kept: dict[bytes, Tensor] = {}
+        self._kept: dict[bytes, tuple[CoarseGrid | None, Iterable[Tensor]] | None] = {}
 
     @cached_property
     def green(self) -> GreenConvolution:
@@ -50,10 +58,9 @@ class Scatterer:
     def incident(self, points: Points) -> Tensor:
         return point_fields(points, self.box, self.wavenumber, self.potential)
 
-    def keep(self, receivers: Points) -> None:
-        """Hold what `at` needs for these receivers, if it fits, as several calls will come."""
-        if len(receivers) * self.potential.nbytes <= _KEPT_BYTES:
-            self.kept = {receivers.tobytes(): self.incident(receivers)}
+    def coarsened(self, grid: CoarseGrid) -> "Scatterer":
+        potential = grid.gather(self.potential[None])[0] * grid.ratio ** (2 - len(self.box))
+        return Scatterer(self.wavenumber * grid.ratio, potential, grid.box)
 
     def field(self, sources: Points, contrast: Tensor) -> Tensor:
         """The total field over the whole map."""
@@ -61,14 +68,46 @@ class Scatterer:
 
     def at(self, sources: Points, contrast: Tensor, receivers: Points) -> Tensor:
         """The total field by (source, receiver)."""
-        direct = green(cdist(sources, receivers), self.wavenumber, len(self.box))
-        if receivers.tobytes() in self.kept:
-            blocks = iter([self.kept[receivers.tobytes()]])
-        else:
-            count = -(-len(receivers) * self.potential.nbytes // _BLOCK_BYTES)
-            blocks = map(self.incident, np.array_split(receivers, min(count, len(receivers))))
-        scattered = torch.cat([block.flatten(1) @ contrast.flatten(1).T for block in blocks])
-        return scattered.T + torch.from_numpy(direct).to(contrast)
+        return self.direct(sources, receivers) + self.scattered(contrast, receivers)
+
+    def direct(self, sources: Points, receivers: Points) -> Tensor:
+        values = green(cdist(sources, receivers), self.wavenumber, len(self.box))
+        return torch.from_numpy(values).to(self.potential)
+
+    def scattered(self, contrast: Tensor, receivers: Points) -> Tensor:
+        key = receivers.tobytes()
+        grid, blocks = self._kept.get(key) or self._responses(receivers)
+        if key not in self._kept:
+            self._kept = {key: None}
+        elif not self._kept[key] and len(receivers) * self.potential.nbytes <= _KEPT_BYTES:
+            # Receivers that come a second time will come again.
+            blocks = [torch.cat(list(blocks))]
+            self._kept[key] = grid, blocks
+        if grid:
+            contrast = grid.gather(contrast) * grid.ratio ** (2 - len(self.box))
+        return torch.cat([block.flatten(1) @ contrast.flatten(1).T for block in blocks]).T
+
+    def solution(
+        self, sources: Points, contrast: Tensor, method: str, depth: int, residual: float
+    ) -> Solution:
+        field, at = (partial(read, sources, contrast) for read in (self.field, self.at))
+        return Solution(field, at, method, depth, residual)
+
+    def _responses(self, receivers: Points) -> tuple[CoarseGrid | None, Iterable[Tensor]]:
+        """The receivers' fields, in blocks. Distant ones are smooth, and need few points."""
+        grid = CoarseGrid(self.box, 2 * pi / self.wavenumber / LEAST_POINTS_PER_WAVELENGTH)
+        pays = len(receivers) >= _GATHER_FROM and grid.share < _GATHER_BELOW
+        single = self.potential.dtype == torch.complex64
+        if single and pays and grid.clears(self.support, receivers):
+            wavenumber = self.wavenumber * grid.ratio
+            return grid, _in_blocks(grid.place(receivers), grid.box, wavenumber, self.potential)
+        return None, _in_blocks(receivers, self.box, self.wavenumber, self.potential)
+
+
+def _in_blocks(points: Points, box: Box, wavenumber: float, like: Tensor) -> Iterator[Tensor]:
+    size = max(1, _BLOCK_BYTES // (prod(map(len, box)) * like.itemsize))
+    for start in range(0, len(points), size):
+        yield point_fields(points[start : start + size], box, wavenumber, like)
 
 
 def _bounding_box(support: Tensor) -> Box:

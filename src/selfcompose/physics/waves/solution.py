@@ -25,7 +25,7 @@ class Solver(Protocol):
     batch: int
     """How many sources to solve at once, for speed within bounded memory."""
 
-    def expect(self, sources: int, receivers: Points | None) -> None:
+    def expect(self, sources: int) -> None:
         """Announce the work to come, so that the set-up can suit it."""
 
     def solve(self, sources: Points) -> Solution: ...

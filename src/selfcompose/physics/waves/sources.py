@@ -1,10 +1,9 @@
 """The field of point sources in the background."""
 
-from functools import lru_cache, reduce
+from functools import lru_cache, partial
 from math import ceil, pi, sqrt
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -12,6 +11,7 @@ from scipy import special
 from torch import Tensor
 
 from selfcompose.core.threads import in_parallel
+from selfcompose.physics.waves import radial
 from selfcompose.physics.waves.green import Box
 
 Points = NDArray[np.float64]
@@ -19,8 +19,8 @@ Points = NDArray[np.float64]
 
 _CORE = {2: 0.269676, 3: 0.352450}
 """With distances floored here, a sum over the grid integrates the singularity to high order."""
-_TABLE_STEP = 1 / 256
-"""Cells between entries. Interpolation is right to 5e-6 at four points per wavelength."""
+_TABLE_STEP = 1 / 40
+"""Cells between entries. Interpolation is right to 1e-6 at three points per wavelength."""
 _TABLE_REACH = 2**14
 
 
@@ -42,36 +42,17 @@ def point_fields(points: Points, box: Box, wavenumber: float, like: Tensor) -> T
     table = None if double or reach > _TABLE_REACH else _table(wavenumber, len(box), reach)
 
     def fill(row: int) -> None:
-        *leading, last = (square[row] for square in squares)
-        lines = reduce(np.add.outer, leading)
+        offsets = [square[row] for square in squares]
         if table is None:
-            fields[row] = green(np.sqrt(np.add.outer(lines, last)), wavenumber, len(box))
+            fields[row] = green(radial.distances(offsets), wavenumber, len(box))
         else:
-            _look_up(
-                table, lines.ravel(), last, fields[row].reshape(-1, len(last)).view(np.float32)
-            )
+            table.fill(offsets, fields[row])
 
     in_parallel(fill, range(len(points)))
     return torch.from_numpy(fields).to(like.device)
 
 
 @lru_cache(maxsize=4)
-def _table(wavenumber: float, dims: int, reach: int) -> NDArray[np.float32]:
-    """Rows of value and slope. Looking a Bessel function up is twenty times faster."""
-    values = green(np.arange(0, reach, _TABLE_STEP), wavenumber, dims)
-    return np.stack([values[:-1], np.diff(values)], 1).astype(np.complex64).view(np.float32)
-
-
-@numba.njit(cache=True, nogil=True, fastmath=True)
-def _look_up(table: Any, lines: Any, last: Any, out: Any) -> None:
-    entries, parts = np.empty(len(last), np.uint32), np.empty(len(last), np.float32)
-    for i in range(len(lines)):
-        # The arithmetic has a loop of its own so that it is vectorised.
-        for j in range(len(last)):
-            position = sqrt(lines[i] + last[j]) / _TABLE_STEP
-            entries[j] = np.int32(position)
-            parts[j] = position - np.int32(position)
-        for j in range(len(last)):
-            entry, part = entries[j], parts[j]
-            out[i, 2 * j] = table[entry, 0] + part * table[entry, 2]
-            out[i, 2 * j + 1] = table[entry, 1] + part * table[entry, 3]
+def _table(wavenumber: float, dims: int, reach: int) -> radial.Table:
+    function = partial(green, wavenumber=wavenumber, dims=dims)
+    return radial.Table(function, _CORE[dims], reach, _TABLE_STEP)
