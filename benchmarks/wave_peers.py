@@ -72,7 +72,7 @@ def gmres(scatterer: Scatterer, restart: int = 60) -> Iterates:
     return iterates
 
 
-def born_series(scatterer: Scatterer, wavelengths: float = 10, absorption: float = 0.2) -> Iterates:
+def born_series(scatterer: Scatterer, wavelengths: float = 14, absorption: float = 0.2) -> Iterates:
     """The convergent Born series of Osnabrugge and others (2016), for the scattered field."""
     k, (rows, columns) = scatterer.wavenumber, scatterer.potential.shape
     shape = [fast_length(int(n + 2 * wavelengths * 2 * pi / k)) for n in (rows, columns)]

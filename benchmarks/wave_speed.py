@@ -1,8 +1,8 @@
 """`simulate` against classical solvers at an error of 1e-3, for 1 source and for 256.
 
 Every time runs from the map to the data at 256 elements. A peer is told beforehand how many
-iterations it needs, and the coarsest grid that will do; `simulate` must find out for itself. For 256
-sources, the iterative peers are timed on 8 and scaled.
+iterations it needs, and the coarsest grid that will do; `simulate` must find out for itself. For
+256 sources, the iterative peers are timed on 8 and scaled.
 """
 
 from collections.abc import Callable
@@ -29,7 +29,6 @@ ITERATIVE = {
     "gmres": wave_peers.gmres,
     "bicgstab": wave_peers.bicgstab,
     "born": wave_peers.born_series,
-    "born, wide borders": partial(wave_peers.born_series, wavelengths=20, absorption=0.1),
 }
 CHECKED = slice(0, None, 32)
 

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from conftest import relative_error
 
@@ -19,6 +20,12 @@ def test_checkpoints_predict_as_they_did(folder):
     for checkpoint in checkpoints:
         then = open_data(checkpoint.with_suffix(".npy")).fields()[0].read()
         assert relative_error(selfcompose.predict(checkpoint, folder / "pairs.h5"), then) < 1e-4
+
+
+def test_a_wave_model_composes_as_it_did(folder):
+    model, then = selfcompose.load(folder / "waves"), np.load(folder / "waves" / "fields.npz")
+    fields = model(then["speed"], then["sources"], spacing=5e-4, frequency=5e5, depth=1)
+    assert relative_error(fields, then["fields"]) < 1e-4
 
 
 def test_a_finished_run_can_be_deepened(folder, tmp_path):

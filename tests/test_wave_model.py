@@ -62,6 +62,15 @@ def test_far_outside_training_the_tolerance_is_still_met(speed, radius, sources)
     assert worst_error(speed, ring_positions(sources, radius))[0] < 1e-3
 
 
+@pytest.mark.parametrize(
+    ("element", "tolerance"), [([0.1106, 0], 4e-2), ([0.03, 0.02], 1e-2), ([0.03, 0.02], 3e-3)]
+)
+def test_waves_trapped_in_fat_do_not_slip_past_a_loose_tolerance(element, tolerance):
+    speed = breast_phantom(np.random.default_rng(120), "fatty")
+    error, _ = worst_error(speed, np.array([element]), frequency=6e5, tolerance=tolerance)
+    assert error < tolerance
+
+
 def test_a_piece_of_marmousi(public):
     speed = loadmat(public("marmousi_dz10.mat"))["vel"][:200, 400:650]
     assert (

@@ -34,7 +34,8 @@ for command in (
 
 
 def main() -> None:
-    # Collecting torch's objects one by one on the way out would take a quarter of a second.
+    # Collecting among torch's objects, on the way in and out, would take a third of a second.
+    gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     try:
         app(prog_name="selfcompose")

@@ -1,6 +1,6 @@
 """The wave backbone: a learned correction to the true residual of the integral equation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
@@ -13,9 +13,10 @@ from selfcompose.physics.waves.factorised import FactorisedGreen
 from selfcompose.physics.waves.scattering import Scatterer
 
 _MEMORY = 4
-_SAFETY, _LEAST_RATIO = 2.0, 0.03
-_STRONG, _WARY_DEPTH, _WARY_RATIO = 0.1, 3, 0.5
-"""After a second change this large there may be trapped waves, which early changes do not show."""
+_SAFETY, _LEAST_RATIO, _WINDOW = 2.0, 0.03, 4
+_STRONG = 0.1
+"""The second change, in a medium that scatters strongly."""
+_WARY_DEPTH, _WARY_RATIO = 3, 0.5
 
 
 class Context(NamedTuple):
@@ -81,15 +82,27 @@ class WaveNetwork(SelfComposing):
 
     def error(self, medium: Prepared, state: State) -> float:
         if len(state.changes) > 1 or not isinstance(medium.context.approximate, FactorisedGreen):
-            wary = len(state.changes) <= _WARY_DEPTH and state.changes[:2][-1].max() > _STRONG
-            least = _WARY_RATIO if wary else _LEAST_RATIO
-            return _SAFETY * float(krylov.remaining(state.changes, least).max())
+            least = _least_ratio(state.changes)
+            return _SAFETY * float(krylov.remaining(state.changes, least, _WINDOW).max())
         assert state.correction is not None
         # One composition is linear in the source.
         load, contrast = (
             mixtures.mix(rows, state.size) for rows in (state.iterate.residual, state.correction)
         )
         return mixtures.SPREAD * error_of(medium.context, load, contrast).max().item()
+
+
+def _least_ratio(changes: Sequence[krylov.Sizes]) -> float:
+    """A medium that scatters strongly may trap waves, and those fade slowly.
+
+    The first changes do not show them at all, and the next only by shrinking less and less.
+    """
+    if len(changes) < 2 or changes[1].max() < _STRONG:
+        return _LEAST_RATIO
+    if len(changes) <= _WARY_DEPTH:
+        return _WARY_RATIO
+    early, middle, late = (max(float(change.max()), 1e-30) for change in changes[-3:])
+    return min(max(_LEAST_RATIO, (late / middle) ** 2 / (middle / early)), _WARY_RATIO)
 
 
 def error_of(context: Context, load: Tensor, contrast: Tensor) -> Tensor:
