@@ -62,6 +62,16 @@ def test_high_contrast_meets_the_tolerance(shape, contrast, pattern):
     assert found.depth < 70
 
 
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("mean", ["arithmetic", "harmonic"])
+def test_pockets_behind_barriers_do_not_slip_past_a_loose_tolerance(seed, mean):
+    a = np.where(abs(noise((120, 120), seed)) < 0.1, 1e-6, 1.0)
+    truth = solve_directly(a, harmonic=mean == "harmonic")
+    for tolerance in (1e-1, 1e-2, 1e-3):
+        found = selfcompose.solve(a, tolerance=tolerance, mean=mean)
+        assert relative_error(found.solution, truth) < tolerance
+
+
 def test_depth_does_not_grow_with_the_grid():
     depths = [selfcompose.solve(np.where(noise((n, n)) > 0, 12, 2)).depth for n in (100, 600)]
     assert depths[1] <= depths[0] + 1 <= 8

@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from selfcompose.core import krylov
-from selfcompose.physics.darcy.multigrid import Flat, kernel
+from selfcompose.physics.darcy.multigrid import Flat, at, kernel
 
 _DIRECT_NODES = 3000
 _LEAST_STRENGTH = 0.1
@@ -23,6 +23,7 @@ class Aggregation:
     def __init__(self, edges: Any, ground: Flat) -> None:
         """`edges` is the symmetric matrix of conductances; `ground` joins nodes to the wall."""
         self.edges, self.diagonal = edges, edges @ np.ones(len(ground)) + ground
+        self.inverse = 1 / self.diagonal
         self.groups, weights = np.arange(len(ground)), self.diagonal
         for _ in range(2):
             pairs = _pair(edges.indptr, edges.indices, edges.data, weights)
@@ -48,7 +49,7 @@ class Aggregation:
     def cycle(self, load: Flat) -> Flat:
         if self.below is None:
             return self.factors.solve(load)
-        matrix = (self.edges.indptr, self.edges.indices, self.edges.data, self.diagonal)
+        matrix = (self.edges.indptr, self.edges.indices, self.edges.data, self.inverse)
         u = np.zeros_like(load)
         _sweep(*matrix, load, u, 0, len(u), 1)
         u += self.below._two_steps(np.bincount(self.groups, load - self._apply(u)))[self.groups]
@@ -97,15 +98,16 @@ def _sweep(
     starts: Any,
     ends: Any,
     values: Any,
-    diagonal: Any,
+    inverse: Any,
     load: Any,
     u: Any,
     first: int,
     stop: int,
     step: int,
 ) -> None:
-    for i in range(first, stop, step):
+    for node in range(first, stop, step):
+        i = at(node)
         total = load[i]
-        for edge in range(starts[i], starts[i + 1]):
-            total += values[edge] * u[ends[edge]]
-        u[i] = total / diagonal[i]
+        for edge in range(at(starts[i]), at(starts[at(node + 1)])):
+            total += values[edge] * u[at(ends[edge])]
+        u[i] = total * inverse[i]

@@ -1,6 +1,7 @@
 """Darcy flow as a composition: a multigrid cycle on the true residual, and a Krylov step."""
 
 from itertools import islice
+from math import inf
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,11 +16,15 @@ from selfcompose.physics.darcy.stencil import Stencil, neighbour, plain_conducta
 MAX_DEPTH = 500
 _PATIENCE, _SLOW_RATIO, _MOST_PATIENCE = 12, 0.4, 30
 """After so many compositions that shrank the changes by less than this, the cycle is changed."""
+_LEAST_PATIENCE = 4
+"""So many will do if they have hardly shrunk at all."""
 _SAFETY, _LEAST_RATIO = 2.0, 0.1
 _ROUNDING = 1e-16
 _STALLED_WINDOW = 5
 _RESIDUAL_SLACK = 300.0
 """An error that the cycle cannot see still shows in the residual, so that must be small too."""
+_BARRIER_CONTRAST, _BARRIER_RESIDUAL = 30, 3e-4
+"""A pocket behind a barrier can hold any error, until the residual shows that its source drains."""
 
 
 class State(NamedTuple):
@@ -28,13 +33,14 @@ class State(NamedTuple):
     residuals: tuple[krylov.Sizes, ...]
     changes: tuple[krylov.Sizes, ...] = ()
     """The norm of what each composition added."""
-    stalled: bool = False
+    stalled_at: int = 0
+    """The depth after which the robust cycle took over, if it has."""
 
 
 class Cycle(nn.Module):
     def forward(self, state: State, stencil: Stencil) -> State:
-        stalled = state.stalled or _stalls(state.changes)
-        if stalled:
+        stalled_at = state.stalled_at or len(state.changes) * _stalls(state.changes)
+        if stalled_at:
             step = stencil.precondition_robustly(state.iterate.residual)
         else:
             step = stencil.precondition(state.iterate.residual, state.residuals[-1])
@@ -44,13 +50,15 @@ class Cycle(nn.Module):
         assert iterate.length is not None
         change = abs(iterate.length.numpy().ravel()) * krylov.sizes(iterate.history[-1].step)
         residuals = (state.residuals[0], krylov.sizes(iterate.residual))
-        return State(state.load, iterate, residuals, (*state.changes, change), stalled)
+        return State(state.load, iterate, residuals, (*state.changes, change), stalled_at)
 
 
 def _stalls(changes: tuple[krylov.Sizes, ...]) -> bool:
     depth = len(changes)
-    slow = depth >= _PATIENCE and (changes[-1] > _SLOW_RATIO**depth * changes[0]).any()
-    return bool(slow) or depth >= _MOST_PATIENCE
+    if not _LEAST_PATIENCE <= depth < _MOST_PATIENCE:
+        return depth >= _MOST_PATIENCE
+    allowed = _SLOW_RATIO ** (depth if depth >= _PATIENCE else 1)
+    return bool((changes[-1] > allowed * changes[0]).any())
 
 
 class DarcySolver(SelfComposing):
@@ -76,8 +84,12 @@ class DarcySolver(SelfComposing):
 
     def error(self, medium: Prepared, state: State) -> float:
         first, last = state.residuals
-        window = _STALLED_WINDOW if state.stalled else 3
-        to_come = _SAFETY * krylov.remaining(state.changes, _LEAST_RATIO, window)
+        if medium.context.contrast > _BARRIER_CONTRAST and (last > _BARRIER_RESIDUAL * first).any():
+            return inf
+        window = _STALLED_WINDOW if state.stalled_at else 3
+        to_come = _SAFETY * krylov.remaining(
+            state.changes[state.stalled_at :], _LEAST_RATIO, window
+        )
         with np.errstate(all="ignore"):
             seen = to_come / krylov.sizes(state.iterate.solution)
             errors = np.maximum(seen, last / first / _RESIDUAL_SLACK)

@@ -22,7 +22,7 @@ from selfcompose.physics.darcy.multigrid import (
     strides_of,
 )
 
-_SINGLE_PRECISION_CONTRAST = 1e5
+_SINGLE_PRECISION_CONTRAST, _MOST_CONTRAST = 1e5, 1e30
 _BLOCK = 1024
 
 
@@ -64,7 +64,8 @@ class Stencil:
         self.offsets = np.array(self.families) @ strides_of(self.nodes)
         self.free = free_nodes(self.nodes)
         self.flat = self.flatten(conductances).numpy()
-        self.cycles = in_parallel(self._cycle, list(self.flat))
+        self.cycles, contrasts = zip(*in_parallel(self._cycle, list(self.flat)), strict=True)
+        self.contrast: float = max(contrasts)
 
     def flatten(self, fields: Tensor) -> Tensor:
         extra = np.subtract(stored_shape(self.nodes), self.nodes)
@@ -104,8 +105,8 @@ class Stencil:
 
         return [Aggregation.of_grid(flat, self.offsets, self.free) for flat in self.flat]
 
-    def _cycle(self, flat: Any) -> Hierarchy:
-        """A diagonal edge counts as the two paths along the axes that join its ends."""
+    def _cycle(self, flat: Any) -> tuple[Hierarchy, float]:
+        """With the conductances' contrast. A diagonal edge counts as two paths along the axes."""
         dims, strides = len(self.nodes), strides_of(self.nodes)
         lumped = flat[:dims] if len(flat) == dims else flat[:dims].copy()
         for step, values in zip(self.families[dims:], flat[dims:], strict=True):
@@ -117,8 +118,9 @@ class Stencil:
             ):
                 lumped[axis] += sum(np.roll(values, shift) for shift in shifts) / 2
         high = lumped.max()
-        mild = lumped.min(where=self.free, initial=high) * _SINGLE_PRECISION_CONTRAST > high
-        return Hierarchy(lumped, self.nodes, high, np.float32 if mild else np.float64)
+        contrast = high / max(lumped.min(where=self.free, initial=high), high / _MOST_CONTRAST)
+        dtype = np.float32 if contrast < _SINGLE_PRECISION_CONTRAST else np.float64
+        return Hierarchy(lumped, self.nodes, high, dtype), contrast
 
 
 @kernel
