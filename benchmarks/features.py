@@ -16,6 +16,7 @@ import sys
 from collections.abc import Callable
 from contextlib import chdir
 from functools import partial
+from tempfile import TemporaryDirectory
 
 import torch
 from common import WORK, isolated, report, timed
@@ -35,10 +36,11 @@ def fresh(job: Callable[[], object]) -> float:
     return timed(job)[0]
 
 
-def through_command_line(command: str) -> dict[str, float]:
+def through_command_line(command: str, **variables: str) -> dict[str, float]:
     shutil.rmtree("out", ignore_errors=True)
     call = [sys.executable, "-c", COMMAND_LINE, *command.split()]
-    seconds, done = timed(partial(subprocess.run, call, capture_output=True, text=True, check=True))
+    run = partial(subprocess.run, capture_output=True, text=True, check=True)
+    seconds, done = timed(partial(run, call, env=os.environ | variables))
     return {"cli": seconds, "megabytes": int(re.search(r"VmHWM:\s*(\d+)", done.stderr)[1]) / 1024}
 
 
@@ -83,6 +85,10 @@ if __name__ == "__main__":
         isolated(prepare)
         for command in ("--help", "inspect pairs-large.h5", "inspect map-large.npy"):
             report(case=command, cli=min(through_command_line(command)["cli"] for _ in range(3)))
+        for name in ("solve, small", "simulate, small"):
+            with TemporaryDirectory() as empty:
+                found = through_command_line(cases()[name].command, NUMBA_CACHE_DIR=empty)
+            report(case=f"{name}, first run after installing", cli=found["cli"])
         for name, case in cases().items():
             if name.startswith(only):
                 found = isolated(through_python, name, False)

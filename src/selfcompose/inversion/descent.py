@@ -23,7 +23,8 @@ _CAUTION = 1.2
 _LEAST_MISFIT = 0.02
 """The solver's own error, below which the data are not trusted further."""
 _VARIATION_WEIGHT = 22.0
-_MOST_AHEAD, _AT_ONCE = 2, 2
+_OVERLAP_FROM = 3
+"""Frequencies."""
 
 
 class Visit(BaseModel):
@@ -43,27 +44,27 @@ class Descent:
     limits: tuple[float, float]
     variation: float
     tensors: dict[str, Tensor]
-    """The image, the dual of its slopes, each frequency's pull, and where pending solves began."""
+    """The image, the one a step earlier, the dual of its slopes, and each frequency's pull."""
     visits: dict[int, Visit]
 
     def run(self, first: int) -> Generator[int, None, None]:
         """Visits the frequencies in turn from step `first` on, and yields each one's number.
 
-        With several, a solve starts from the image of a step or two before, so that two run side
-        by side and a third waits for a core. It does so on one core too, for the same image.
+        With several, a solve starts a step early, so that two run side by side. It does so on
+        one core too, for the sake of the same image. Starting earlier still slows convergence.
         """
-        ahead = min((len(self.misfits) - 1) * 2 // 3, _MOST_AHEAD)
-        with side_by_side(min(1 + ahead, _AT_ONCE)) as each:
+        ahead = int(len(self.misfits) >= _OVERLAP_FROM)
+        with side_by_side(1 + ahead) as each:
 
             def begin(step: int, image: Tensor) -> tuple[int, Tensor, Iterator[Evaluation]]:
                 number = step % len(self.misfits)
                 return number, image, each(self.misfits[number], [self.window * image])
 
-            begun = self.tensors.get("begun", [self.tensors["image"]] * ahead)
-            solving = [begin(step, image) for step, image in enumerate(begun, first)]
+            earlier = self.tensors.get("earlier", self.tensors["image"])
+            solving = [begin(first, earlier)] if ahead else []
             for step in count(first + ahead):
+                self.tensors["earlier"] = self.tensors["image"]
                 solving.append(begin(step, self.tensors["image"]))
-                self.tensors["begun"] = torch.stack([image for _, image, _ in solving])[1:]
                 number, image, found = solving.pop(0)
                 self._step(number, image, next(found))
                 yield number

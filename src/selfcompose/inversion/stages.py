@@ -21,6 +21,8 @@ _FIRST_GAIN = 0.07
 _MOST_SWEEPS = 20
 _SETTLED = 0.008
 """A sweep over the frequencies that changes the contrast by less than this share is the last."""
+_SETTLED_IN_NOISE = 0.06
+"""Or by less than this times the misfit, since such changes are lost in the noise."""
 _PATIENCE = 3
 """Sweeps with no lower misfit, after which the best sweep's image stands.
 
@@ -125,7 +127,8 @@ class Stages:
         if not since_best:
             tensors["best"] = tensors["image"]
         change = (window * (tensors["image"] - tensors["before"])).norm()
-        settled = bool(change <= _SETTLED * (window * tensors["image"]).norm())
+        share = max(_SETTLED, _SETTLED_IN_NOISE * sweeps[-1] / count)
+        settled = bool(change <= share * (window * tensors["image"]).norm())
         position.finished = settled or since_best >= _PATIENCE or len(sweeps) >= _MOST_SWEEPS
         if since_best >= _PATIENCE:
             tensors["image"] = tensors["best"]

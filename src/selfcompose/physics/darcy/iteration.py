@@ -96,14 +96,16 @@ class DarcySolver(SelfComposing):
         return float(np.where(last <= _ROUNDING * first, 0, errors).max())
 
 
+_PLAIN = DarcySolver()
+
+
 def solve_plainly(
     coefficient: Tensor, source: Tensor, tolerance: float, harmonic: bool = False
 ) -> tuple[Tensor, State]:
     """On the unit square or cube, in double precision."""
-    solver = DarcySolver()
-    medium = solver.bind(plain_conductances(coefficient.double(), harmonic))
+    medium = _PLAIN.bind(plain_conductances(coefficient.double(), harmonic))
     state, _ = medium.converge(source, tolerance, MAX_DEPTH)
-    return solver.read(medium, state, tolerance), state
+    return _PLAIN.read(medium, state, tolerance), state
 
 
 class _Solution(torch.autograd.Function):
@@ -127,7 +129,7 @@ class _Solution(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         stencil, (solution,) = ctx.stencil, ctx.saved_tensors
-        medium = Prepared(DarcySolver(), stencil.conductances, stencil, gradient.dtype)
+        medium = Prepared(_PLAIN, stencil.conductances, stencil, gradient.dtype)
         if ctx.tolerance is None:
             state = next(islice(medium.states(gradient), ctx.depth - 1, None))
         else:
