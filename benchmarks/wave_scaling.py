@@ -27,6 +27,13 @@ def memory() -> dict[str, float]:
     return {"seconds_with_fields": seconds, "megabytes": peak_megabytes()}
 
 
+def ring(side: int) -> dict[str, float]:
+    """At a frequency that is solved on a coarser grid."""
+    speed, scan = phantom(side), {"spacing": SPACING, "radius": 0.46 * side * SPACING}
+    seconds, result = timed(lambda: selfcompose.simulate(speed, frequency=3e5, **scan), 2)
+    return {"seconds_at_300khz": seconds, "megabytes": peak_megabytes(), **result.summary()}
+
+
 @torch.no_grad()
 def composition(side: int, factorise: bool) -> dict[str, float]:
     keep_freed_memory()
@@ -45,6 +52,8 @@ def composition(side: int, factorise: bool) -> dict[str, float]:
 
 if __name__ == "__main__":
     report(**isolated(memory))
+    for side in (480, 1520):
+        report(side=side, **isolated(ring, side))
     for factorise in (False, True):
         for side in (480, 1520):
             report(side=side, factorise=factorise, **isolated(composition, side, factorise))

@@ -1,48 +1,35 @@
 """The models that have a name."""
 
 from collections.abc import Mapping, Sequence
+from pkgutil import resolve_name
 from typing import Any
 
-from selfcompose.backbones.adaconv_mg import AdaConvMG
 from selfcompose.backbones.architecture import Architecture, Problem
-from selfcompose.backbones.darcy_mg import DarcyMG
-from selfcompose.backbones.fno import FNO, FNOSelf
-from selfcompose.backbones.mgno import MgNO, MgNOSelf
-from selfcompose.backbones.transformer import TransformerSelf
-from selfcompose.backbones.unet import UNetSelf
 from selfcompose.core.composition import SelfComposing
 from selfcompose.core.errors import InputError, validating
-from selfcompose.models.baselines.afno import AFNO
-from selfcompose.models.baselines.bfno import BFNO
-from selfcompose.models.baselines.dilresnet import DilResNet
-from selfcompose.models.baselines.galerkin import GalerkinTransformer
-from selfcompose.models.baselines.lsm import LSM
-from selfcompose.models.baselines.mwt import MWT
-from selfcompose.models.baselines.unet import UNet
-from selfcompose.models.baselines.uno import UNO
 
+_REGISTERED = (
+    "backbones.unet:UNetSelf",
+    "backbones.mgno:MgNOSelf",
+    "backbones.mgno:MgNO",
+    "backbones.fno:FNOSelf",
+    "backbones.fno:FNO",
+    "backbones.adaconv_mg:AdaConvMG",
+    "backbones.transformer:TransformerSelf",
+    "backbones.darcy_mg:DarcyMG",
+    "models.baselines.dilresnet:DilResNet",
+    "models.baselines.unet:UNet",
+    "models.baselines.uno:UNO",
+    "models.baselines.mwt:MWT",
+    "models.baselines.galerkin:GalerkinTransformer",
+    "models.baselines.lsm:LSM",
+    "models.baselines.afno:AFNO",
+    "models.baselines.bfno:BFNO",
+)
 ARCHITECTURES: dict[str, type[Architecture]] = {
-    kind.name: kind
-    for kind in (
-        UNetSelf,
-        MgNOSelf,
-        MgNO,
-        FNOSelf,
-        FNO,
-        AdaConvMG,
-        TransformerSelf,
-        DarcyMG,
-        DilResNet,
-        UNet,
-        UNO,
-        MWT,
-        GalerkinTransformer,
-        LSM,
-        AFNO,
-        BFNO,
-    )
+    kind.name: kind for kind in (resolve_name(f"selfcompose.{line}") for line in _REGISTERED)
 }
-DEFAULT_MODEL = UNetSelf.name
+DEFAULT_MODEL = "unet-self"
 
 
 def architecture(name: str, options: Mapping[str, Any] | None = None) -> Architecture:

@@ -26,14 +26,15 @@ class CoarseSolver:
     def __init__(self, fine: Scatterer, tolerance: float) -> None:
         self.fine, self.tolerance = fine, tolerance
         wavelength = 2 * pi / (fine.wavenumber**2 + max(0, fine.potential.real.max().item())) ** 0.5
-        width = max(1, max(fine.potential.shape) / wavelength / _WAVELENGTHS)
-        points = _POINTS_PER_WAVELENGTH * (width * _ERROR / tolerance) ** 0.2
+        self.width = max(1, max(fine.potential.shape) / wavelength / _WAVELENGTHS)
+        points = _POINTS_PER_WAVELENGTH * (self.width * _ERROR / tolerance) ** 0.2
         self.grid = CoarseGrid(fine.box, wavelength / max(points, _LEAST_POINTS_PER_WAVELENGTH))
 
     def pays(self) -> bool:
         share = self.grid.share
         fits = len(self.fine.box) == 2 and share * self.fine.potential.numel() <= MAX_POINTS
-        return fits and share < _MOST_SHARE
+        # A wide medium is likelier to miss the tolerance, so it must promise more.
+        return fits and share * self.width**0.25 < _MOST_SHARE
 
     def solve(self, sources: Points) -> Solution | None:
         """Nothing, if the tolerance is missed."""
