@@ -39,8 +39,6 @@ def side_by_side(most: int) -> Iterator[Callable[..., Iterator[Any]]]:
         return
     pool = ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(cores // count,))
     try:
-        # The caller may work between the jobs, on the share of one.
-        torch.set_num_threads(cores // count)
         yield pool.map
     finally:
         pool.shutdown(cancel_futures=True)

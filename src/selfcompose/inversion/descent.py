@@ -5,26 +5,22 @@ one frequency, renews its model, and minimises the sum of all models and the tot
 every solve moves the image, and yet the noise is averaged over all frequencies.
 """
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import count
 from math import inf
 
 import torch
 from pydantic import BaseModel
 from torch import Tensor
 
-from selfcompose.core.threads import side_by_side
 from selfcompose.inversion import total_variation
-from selfcompose.inversion.misfit import Evaluation, Misfit
+from selfcompose.inversion.misfit import Misfit
 
 _CAUTION = 1.2
 """Times the estimated curvature. It grows whenever a frequency's misfit does."""
 _LEAST_MISFIT = 0.02
 """The solver's own error, below which the data are not trusted further."""
 _VARIATION_WEIGHT = 22.0
-_OVERLAP_FROM = 3
-"""Frequencies."""
 
 
 class Visit(BaseModel):
@@ -44,33 +40,12 @@ class Descent:
     limits: tuple[float, float]
     variation: float
     tensors: dict[str, Tensor]
-    """The image, the one a step earlier, the dual of its slopes, and each frequency's pull."""
+    """The image, the dual of its slopes, and each frequency's pull on it."""
     visits: dict[int, Visit]
 
-    def run(self, first: int) -> Generator[int, None, None]:
-        """Visits the frequencies in turn from step `first` on, and yields each one's number.
-
-        With several, a solve starts a step early, so that two run side by side. It does so on
-        one core too, for the sake of the same image. Starting earlier still slows convergence.
-        """
-        ahead = int(len(self.misfits) >= _OVERLAP_FROM)
-        with side_by_side(1 + ahead) as each:
-
-            def begin(step: int, image: Tensor) -> tuple[int, Tensor, Iterator[Evaluation]]:
-                number = step % len(self.misfits)
-                return number, image, each(self.misfits[number], [self.window * image])
-
-            earlier = self.tensors.get("earlier", self.tensors["image"])
-            solving = [begin(first, earlier)] if ahead else []
-            for step in count(first + ahead):
-                self.tensors["earlier"] = self.tensors["image"]
-                solving.append(begin(step, self.tensors["image"]))
-                number, image, found = solving.pop(0)
-                self._step(number, image, next(found))
-                yield number
-
-    def _step(self, number: int, image: Tensor, found: Evaluation) -> None:
-        last = self.visits.get(number)
+    def step(self, number: int) -> None:
+        image, last = self.tensors["image"], self.visits.get(number)
+        found = self.misfits[number](self.window * image)
         caution = last.caution if last else _CAUTION
         if found.misfit > 1.05 * (last.misfit if last else inf):
             caution *= 1.5
@@ -89,7 +64,7 @@ class Descent:
             curvature,
             pull,
             _VARIATION_WEIGHT * self.variation,
-            self.tensors["image"],
+            image,
             self.tensors.get("dual", image.new_zeros(2, *image.shape)),
         )
         self.tensors["image"] = image.clamp(*self.limits)

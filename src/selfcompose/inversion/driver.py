@@ -1,7 +1,7 @@
 """`invert`: check the input, run the stages from where they stood, and write the image."""
 
 import shutil
-from contextlib import closing, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -167,13 +167,11 @@ def _run(
             ray_image(stages.recording, stages.shape, stages.spacing) if start is None else start
         )
         position, tensors = stages.begin(start)
-    with closing(stages.run(position, tensors)) as steps:
-        for done in steps:
-            if file:
-                state = {"identity": identity, "position": position.model_dump()}
-                write_tensors(file, tensors, state)
-            frequency, misfit = position.history[-1]
-            progress(done, f"{frequency / 1e3:g} kHz, misfit {misfit:.3f}")
+    for done in stages.run(position, tensors):
+        if file:
+            write_tensors(file, tensors, {"identity": identity, "position": position.model_dump()})
+        frequency, misfit = position.history[-1]
+        progress(done, f"{frequency / 1e3:g} kHz, misfit {misfit:.3f}")
     return position, stages.speed(position, tensors)
 
 

@@ -1,7 +1,6 @@
 """The course of an inversion: the lowest frequency in the whole ring, then all on the tissue."""
 
-from collections.abc import Generator
-from contextlib import closing
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import ceil
 
@@ -71,18 +70,27 @@ class Stages:
         block, tensors = self._confine(contrast, self.inside)
         return Position(block=block), tensors
 
-    def run(self, position: Position, tensors: dict[str, Tensor]) -> Generator[float, None, None]:
+    def run(self, position: Position, tensors: dict[str, Tensor]) -> Iterator[float]:
         """Updates its arguments, and yields the share done whenever they can be saved."""
         count = len(self.recording.frequencies)
         while not position.finished:
-            focused = position.focused
-            with closing(self._descent(position, tensors).run(position.step)) as numbers:
-                while focused == position.focused and not position.finished:
-                    if focused and position.step % count == 0:
-                        tensors["before"] = tensors["image"]
-                    self._after_step(position, tensors, next(numbers))
-                    done = min(0.99, len(position.history) / (8 + 5 * count))
-                    yield 1.0 if position.finished else done
+            descent, focused = self._descent(position, tensors), position.focused
+            while focused == position.focused and not position.finished:
+                number = position.step % count if focused else 0
+                if focused and number == 0:
+                    tensors["before"] = tensors["image"]
+                descent.step(number)
+                position.step += 1
+                position.history.append(
+                    (self.recording.frequencies[number], position.visits[number].misfit)
+                )
+                if not focused and self._has_levelled(position):
+                    self._focus(position, tensors)
+                elif focused and number == count - 1:
+                    self._end_sweep(position, tensors)
+                yield (
+                    1.0 if position.finished else min(0.99, len(position.history) / (8 + 5 * count))
+                )
 
     def speed(self, position: Position, tensors: dict[str, Tensor]) -> Values:
         speed = self.recording.background / np.sqrt(1 + self._contrast(position, tensors))
@@ -101,15 +109,6 @@ class Stages:
         return Descent(
             misfits, tensors["window"], (low, high), self.variation, tensors, position.visits
         )
-
-    def _after_step(self, position: Position, tensors: dict[str, Tensor], number: int) -> None:
-        frequencies = self.recording.frequencies
-        position.step += 1
-        position.history.append((frequencies[number], position.visits[number].misfit))
-        if not position.focused and self._has_levelled(position):
-            self._focus(position, tensors)
-        elif position.focused and number == len(frequencies) - 1:
-            self._end_sweep(position, tensors)
 
     def _has_levelled(self, position: Position) -> bool:
         if position.step < _FIRST_STEPS[0]:
