@@ -6,6 +6,7 @@ own discretisation. With --superlu, the same inversion runs on SciPy's sparse so
 
 import argparse
 import hashlib
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -53,6 +54,8 @@ def image(path: Path, truth: np.ndarray, snr: float, superlu: bool, output: Path
         far = far_pairs(RING, arrays["sources"])
         arrays["data"] = np.stack([with_noise(rng, data, far, snr) for data in arrays["data"]])
     settings = {"shape": (SIDE, SIDE), "spacing": SPACING, "truth": truth, "overwrite": True}
+    # What an interrupted run left would be resumed, and shorten the time.
+    shutil.rmtree(output.with_name(f".{output.name}.state"), ignore_errors=True)
     seconds, result = timed(lambda: selfcompose.invert(arrays, output, **settings))
     return {"seconds": seconds, "megabytes": peak_megabytes(), **result.summary()}
 
