@@ -38,13 +38,11 @@ class Pairs(Config):
 
     def open(self) -> Collection:
         inputs, target = choose_keys(open_data(self.path), Reading(many_sources=self.many_sources))
-        if len(inputs) > 1 and serves_every_medium(inputs[-1], target):
-            inputs = [*inputs[:-1], inputs[-1].repeated(len(target))]
-        rows = slice(self.start, self.stop)
-        arrays = {
-            array.key: array.indexed([rows, *[slice(None)] * (len(array.shape) - 1)])
-            for array in (*inputs, target)
-        }
+        arrays = {}
+        for array in (*inputs, target):
+            is_shared = array is not inputs[0] and serves_every_medium(array, target)
+            rows = slice(None) if is_shared else slice(self.start, self.stop)
+            arrays[array.key] = array.indexed([rows, *[slice(None)] * (len(array.shape) - 1)])
         return Collection(str(self.path), arrays)
 
 

@@ -10,6 +10,7 @@ from scipy import ndimage
 from selfcompose.checkpoint import load_operator
 from selfcompose.core.errors import ConvergenceError
 from selfcompose.data.arrays import Values
+from selfcompose.data.layout import serves_every_medium
 from selfcompose.data.ultrasound import Ultrasound
 from selfcompose.evaluation import predict
 from selfcompose.experiments.published import FREQUENCIES, TABLE_2
@@ -150,6 +151,8 @@ def _simulated(recipe: Ultrasound, given: dict[str, Any], speed: Values, water: 
 
 def _cases(planned: Run) -> Iterator[tuple[Values, ...]]:
     speeds, waters, fields = planned.test.open().arrays.values()
+    if serves_every_medium(waters, fields):
+        waters = waters.repeated(len(speeds))
     for row in range(len(speeds)):
         yield tuple(array.read(slice(row, row + 1))[0] for array in (speeds, waters, fields))
 

@@ -18,7 +18,7 @@ from selfcompose.physics.waves.sources import Points
 
 _POINTS_PER_WAVELENGTH, _LEAST_POINTS_PER_WAVELENGTH = 5.7, 4.4
 _ERROR, _WAVELENGTHS = 1e-3, 25
-"""So many points in the slowest tissue keep well within that error, across that width."""
+"""So many points in the slowest tissue keep within that error, across that width."""
 _MOST_SHARE = 0.8
 
 
