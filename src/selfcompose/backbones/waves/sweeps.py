@@ -60,9 +60,10 @@ class _Axis:
         advance, emit, near = self.kernel(cosine, window)
         axial = self.wavenumbers.view(-1, *[1] * sine.ndim)
         remainder = share / (axial**2 - cosine**2)
-        ahead = (_passed(self.wavenumbers) > 0).nonzero().flatten()
+        passed = _passed(axial)
+        ahead = (passed.flatten() > 0).nonzero().flatten()
         turn = torch.exp(-1j * self.step * (axial[ahead] - self.carrier)) * advance
-        marched = _passed(axial[ahead]) ** 2 * (self.own + turn * (emit / (1 - turn) + near))
+        marched = passed[ahead] ** 2 * (self.own + turn * (emit / (1 - turn) + near))
         for bins in (ahead, -ahead % self.points):
             remainder.index_add_(0, bins, marched, alpha=-1)
         return remainder

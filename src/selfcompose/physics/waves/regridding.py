@@ -18,6 +18,17 @@ LEAST_POINTS_PER_WAVELENGTH = 3.4
 """From here on, a sinc with that window interpolates a wave to 2e-5."""
 
 
+class _Banded:
+    """A matrix as blocks of a few columns, each with only the rows that are not zero."""
+
+    def __init__(self, matrix: Tensor) -> None:
+        self.shape, self.blocks = matrix.shape, []
+        for columns in matrix.split(_COLUMNS, dim=1):
+            used = columns.any(dim=1).nonzero()
+            rows = slice(int(used[0]), int(used[-1]) + 1)
+            self.blocks.append((rows, columns[rows]))
+
+
 class CoarseGrid:
     def __init__(self, box: Box, ratio: float) -> None:
         """A coarse cell is `ratio` fine ones wide."""
@@ -38,11 +49,19 @@ class CoarseGrid:
         return not any(mask[window].any() for window in windows)
 
     def interpolate(self, fields: Tensor) -> Tensor:
-        return _along_axes(fields, [matrix.T for matrix in self._weights])
+        return _along_axes(fields, self._refining)
 
     def gather(self, sources: Tensor) -> Tensor:
-        """The transpose: sources on the coarse grid that send out the same waves."""
-        return _along_axes(sources, self._weights)
+        """Sources on the coarse grid that send out the same waves, in units of its own cells."""
+        return _along_axes(sources, self._coarsening) * self.ratio ** (2 - len(self.box))
+
+    @cached_property
+    def _coarsening(self) -> list[_Banded]:
+        return [_Banded(matrix) for matrix in self._weights]
+
+    @cached_property
+    def _refining(self) -> list[_Banded]:
+        return [_Banded(matrix.T) for matrix in self._weights]
 
     @cached_property
     def _weights(self) -> list[Tensor]:
@@ -59,16 +78,12 @@ class CoarseGrid:
         return matrices
 
 
-def _along_axes(fields: Tensor, matrices: Sequence[Tensor]) -> Tensor:
+def _along_axes(fields: Tensor, matrices: Sequence[_Banded]) -> Tensor:
     """Each product takes the first axis of the grid, and leaves its result last."""
     values = torch.view_as_real(fields)
     for matrix in matrices:
-        lines, products = values.reshape(len(fields), len(matrix), -1).mT, []
-        # The matrix is banded, so a few of its columns need only a few of its rows.
-        for columns in matrix.split(_COLUMNS, dim=1):
-            used = columns.any(dim=1).nonzero()
-            rows = slice(int(used[0]), int(used[-1]) + 1)
-            products.append(lines[..., rows] @ columns[rows].to(values))
+        lines = values.reshape(len(fields), matrix.shape[0], -1).mT
+        products = [lines[..., rows] @ block.to(values) for rows, block in matrix.blocks]
         values = torch.cat(products, dim=2)
     parts = values.view(len(fields), 2, *(matrix.shape[1] for matrix in matrices))
     return torch.complex(*parts.unbind(1))

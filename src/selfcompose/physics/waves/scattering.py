@@ -23,6 +23,8 @@ _BATCH_POINTS, _MOST_SOURCES = 2**23, 32
 _GATHER_FROM, _GATHER_BELOW = 32, 0.6
 """The receivers, and the coarse grid's share of the points, with which that grid pays."""
 
+_Responses = tuple[CoarseGrid | None, Iterable[Tensor]]
+
 
 class Scatterer:
     def __init__(self, wavenumber: float, potential: Tensor, box: Box | None = None) -> None:
@@ -37,7 +39,8 @@ class Scatterer:
         points = max(self.potential.numel(), potential.numel() // 4)
         self.batch = min(max(1, _BATCH_POINTS // points), _MOST_SOURCES)
         """How many sources to solve at once."""
-        self._kept: dict[bytes, tuple[CoarseGrid | None, Iterable[Tensor]] | None] = {}
+        self._last_receivers: bytes | None = None
+        self._kept: _Responses | None = None
 
     @cached_property
     def green(self) -> GreenConvolution:
@@ -59,7 +62,7 @@ class Scatterer:
         return point_fields(points, self.box, self.wavenumber, self.potential)
 
     def coarsened(self, grid: CoarseGrid) -> "Scatterer":
-        potential = grid.gather(self.potential[None])[0] * grid.ratio ** (2 - len(self.box))
+        potential = grid.gather(self.potential[None])[0]
         return Scatterer(self.wavenumber * grid.ratio, potential, grid.box)
 
     def field(self, sources: Points, contrast: Tensor) -> Tensor:
@@ -75,16 +78,16 @@ class Scatterer:
         return torch.from_numpy(values).to(self.potential)
 
     def scattered(self, contrast: Tensor, receivers: Points) -> Tensor:
-        key = receivers.tobytes()
-        grid, blocks = self._kept.get(key) or self._responses(receivers)
-        if key not in self._kept:
-            self._kept = {key: None}
-        elif not self._kept[key] and len(receivers) * self.potential.nbytes <= _KEPT_BYTES:
+        again = receivers.tobytes() == self._last_receivers
+        if not again:
+            self._last_receivers, self._kept = receivers.tobytes(), None
+        grid, blocks = self._kept or self._responses(receivers)
+        if again and not self._kept and len(receivers) * self.potential.nbytes <= _KEPT_BYTES:
             # Receivers that come a second time will come again.
             blocks = [torch.cat(list(blocks))]
-            self._kept[key] = grid, blocks
+            self._kept = grid, blocks
         if grid:
-            contrast = grid.gather(contrast) * grid.ratio ** (2 - len(self.box))
+            contrast = grid.gather(contrast)
         return torch.cat([block.flatten(1) @ contrast.flatten(1).T for block in blocks]).T
 
     def solution(
@@ -93,7 +96,7 @@ class Scatterer:
         field, at = (partial(read, sources, contrast) for read in (self.field, self.at))
         return Solution(field, at, method, depth, residual)
 
-    def _responses(self, receivers: Points) -> tuple[CoarseGrid | None, Iterable[Tensor]]:
+    def _responses(self, receivers: Points) -> _Responses:
         """The receivers' fields, in blocks. Distant ones are smooth, and need few points."""
         grid = CoarseGrid(self.box, 2 * pi / self.wavenumber / LEAST_POINTS_PER_WAVELENGTH)
         pays = len(receivers) >= _GATHER_FROM and grid.share < _GATHER_BELOW
