@@ -6,14 +6,12 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import selfcompose
 
 WORK = Path(__file__).parent / "work"
 TRAINING_SEED, TEST_SEED = 0, 1
-
-T = TypeVar("T")
 
 
 def dataset(name: str, resolution: int, samples: int, seed: int) -> Path:
@@ -23,13 +21,13 @@ def dataset(name: str, resolution: int, samples: int, seed: int) -> Path:
     return path
 
 
-def isolated(function: Callable[..., T], *arguments: Any) -> T:
+def isolated[T](function: Callable[..., T], *arguments: Any) -> T:
     """Run in a fresh process, so that no contender inherits another's allocator or memory."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
 
-def timed(function: Callable[[], T], repeats: int = 1) -> tuple[float, T]:
+def timed[T](function: Callable[[], T], repeats: int = 1) -> tuple[float, T]:
     """The least time of `repeats` calls, and the last result."""
     times = []
     for _ in range(repeats):

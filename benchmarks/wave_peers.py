@@ -110,7 +110,8 @@ def superlu_green(k: float, potential: Tensor) -> Callable[[Tensor], Tensor]:
     x, y = (_second_difference(n, layer, k) for n in padded.shape)
     terms = [sparse.eye(padded.size), sparse.kronsum(y, x, "csr"), sparse.kron(x, y, "csr")]
     operator, mass = (
-        sum(map(lambda w, t: w * t, ws, terms)) for ws in (stencil.operator, stencil.mass)
+        sum(map(lambda w, t: w * t, ws, terms, strict=False))
+        for ws in (stencil.operator, stencil.mass)
     )
     numbers = np.arange(padded.size).reshape(padded.shape)
     order = np.concatenate(_dissect(numbers))

@@ -64,7 +64,7 @@ def test_a_coarse_solve_meets_its_tolerance_in_fields_and_data(speed, tolerance)
     points, solver = acoustics.indices(RING), CoarseSolver(single, tolerance)
     assert solver.pays()
     found, truth = solver.solve(points[:12]), Reference(double, 1e-7).solve(points[:12])
-    assert max(map(relative_error, found.field(), truth.field())) < tolerance
+    assert max(map(relative_error, found.field(), truth.field(), strict=True)) < tolerance
     inside = acoustics.indices(RING / 10)
     for receivers in (points[12:], inside):
         assert relative_error(found.at(receivers), truth.at(receivers)) < tolerance
@@ -76,4 +76,7 @@ def test_fine_detail_and_near_sources_go_back_to_the_map_s_grid(speed, ring):
     points = acoustics.indices(ring[:12])
     assert CoarseSolver(single, 1e-3).solve(points) is None
     fields = selfcompose.load("usct")(speed, ring[:12], spacing=5e-4, frequency=2e5)
-    assert max(map(relative_error, fields, Reference(double, 1e-7).solve(points).field())) < 1e-3
+    assert (
+        max(map(relative_error, fields, Reference(double, 1e-7).solve(points).field(), strict=True))
+        < 1e-3
+    )

@@ -67,7 +67,7 @@ def test_shipped_models_beat_the_plain_solve_and_converge_with_depth(name, bound
         cli_json("evaluate", name, tmp_path / "set.h5", "--depth", d)["relative_l2"]
         for d in (1, 2, 8, 20)
     ]
-    assert errors[2] < min(bound, np.mean(list(map(relative_error, plain, u))))
+    assert errors[2] < min(bound, np.mean(list(map(relative_error, plain, u, strict=True))))
     assert errors[0] > 2 * errors[1] > 2 * errors[2]
     assert errors[2] == pytest.approx(errors[3], rel=0.02)
 

@@ -97,7 +97,10 @@ def test_a_stack_with_its_sources_from_files(tmp_path):
     figures = cli_json(
         "solve", tmp_path / "in.npz", "--source", tmp_path / "in.npz", "-o", tmp_path / "u.npy"
     )
-    assert relative_error(np.load(tmp_path / "u.npy"), list(map(solve_directly, a, f))) < 1e-6
+    assert (
+        relative_error(np.load(tmp_path / "u.npy"), list(map(solve_directly, a, f, strict=True)))
+        < 1e-6
+    )
     assert 0 < figures["residual"] < 1e-3
     np.savetxt(tmp_path / "a.csv", a[0], delimiter=",")
     cli_json("solve", tmp_path / "a.csv", "-o", tmp_path / "one.npy")

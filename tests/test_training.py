@@ -68,7 +68,7 @@ def test_with_no_budget_stages_converge_and_deepening_stops_when_it_does_not_pay
     noisy, unseen = np.stack([Y, y]) + 0.1 * np.random.default_rng(1).standard_normal((2, *Y.shape))
     result = selfcompose.fit(None, (X, noisy), **TINY)
     assert result.record.finished == "depth stopped paying"
-    floor = np.mean(list(map(relative_error, y, unseen)))
+    floor = np.mean(list(map(relative_error, y, unseen, strict=True)))
     assert selfcompose.evaluate(result.model, (x, unseen)).relative_l2 < 1.1 * floor
 
 

@@ -29,7 +29,9 @@ def worst_error(speed, elements, spacing=5e-4, frequency=5e5, **settings):
     }
     found = selfcompose.simulate(speed, **common, **settings)
     truth = selfcompose.simulate(speed, **common, method="reference", tolerance=1e-6)
-    return max(map(relative_error, found.arrays["field"][0], truth.arrays["field"][0])), found
+    return max(
+        map(relative_error, found.arrays["field"][0], truth.arrays["field"][0], strict=True)
+    ), found
 
 
 @pytest.mark.parametrize("frequency", [250e3, 650e3])

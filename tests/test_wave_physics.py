@@ -89,7 +89,7 @@ def test_looked_up_fields_are_the_exact_ones(dims):
     )
     exact, fast = (point_fields(points, box, 1.5, like) for like in (DOUBLE, DOUBLE.cfloat()))
     assert exact.isfinite().all()
-    assert max(map(relative_error, fast, exact)) < 1e-5
+    assert max(map(relative_error, fast, exact, strict=True)) < 1e-5
 
 
 @pytest.mark.parametrize("shape", [(40, 57), (14, 17, 12)])

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -22,8 +21,6 @@ from selfcompose.data.reading import Data, open_data
 from selfcompose.data.samples import Item, Samples
 from selfcompose.data.writing import open_writer
 from selfcompose.models.operator import Operator, to_tensors
-
-Result = TypeVar("Result")
 
 _LIGHT_POINTS = 2**18
 """Larger samples go one at a time, for the sake of memory."""
@@ -132,7 +129,7 @@ def predict(
     return writer.arrays[key] if output is None else None
 
 
-def _predictions(
+def _predictions[Result](
     model: Operator,
     samples: Samples,
     depth: int | None,

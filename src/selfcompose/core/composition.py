@@ -46,7 +46,7 @@ class SelfComposing(nn.Module):
         """The solution after 1, 2, ... `depth` compositions."""
         return self.prepare(coefficient).iterates(source, depth=depth)
 
-    def prepare(self, coefficient: Tensor) -> "Prepared":
+    def prepare(self, coefficient: Tensor) -> Prepared:
         """Do the coefficient's share of the work, once for any number of sources."""
         normalised = self.units.coefficient.normalise(coefficient, self.dtype)
         prepare = getattr(self.backbone, "prepare", None)
@@ -62,7 +62,7 @@ class SelfComposing(nn.Module):
     def calibrate(self, coefficient: Tensor, source: Tensor | None, target: Tensor) -> None:
         """Called with a few pairs before training, once `units` are set."""
 
-    def start(self, medium: "Prepared", source: Tensor | None) -> Any:
+    def start(self, medium: Prepared, source: Tensor | None) -> Any:
         """The state before the first composition."""
         if source is None:
             return self.lift(medium.coefficient)
@@ -74,11 +74,11 @@ class SelfComposing(nn.Module):
             return self.backbone(state, context)
         return self.backbone(state)
 
-    def read(self, medium: "Prepared", state: Any) -> Tensor:
+    def read(self, medium: Prepared, state: Any) -> Tensor:
         """The solution that a state holds, in physical units."""
         return self.units.solution.restore(self.project(state), medium.dtype)
 
-    def error(self, medium: "Prepared", state: Any) -> float:
+    def error(self, medium: Prepared, state: Any) -> float:
         """An estimate of the worst relative error in a state."""
         raise InputError("only a model that knows its equation can work to a tolerance")
 
@@ -90,7 +90,7 @@ class InputFed(SelfComposing):
     carry the input itself, and one set of weights cannot serve every depth.
     """
 
-    def start(self, medium: "Prepared", source: Tensor | None) -> tuple[Tensor | None, Tensor]:
+    def start(self, medium: Prepared, source: Tensor | None) -> tuple[Tensor | None, Tensor]:
         return None, super().start(medium, source)
 
     def compose(
@@ -99,7 +99,7 @@ class InputFed(SelfComposing):
         hidden, lifted = state
         return self.backbone(lifted if hidden is None else hidden + lifted), lifted
 
-    def read(self, medium: "Prepared", state: tuple[Tensor, Tensor]) -> Tensor:
+    def read(self, medium: Prepared, state: tuple[Tensor, Tensor]) -> Tensor:
         return super().read(medium, state[0])
 
 

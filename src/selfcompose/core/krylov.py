@@ -72,7 +72,7 @@ def sizes(rows: Tensor) -> Sizes:
 def _products(left: Tensor, right: Tensor) -> Tensor:
     if left.shape[0] == 1:
         return torch.vdot(left.flatten(), right.flatten())
-    return torch.stack(list(map(torch.vdot, left.flatten(1), right.flatten(1))))
+    return torch.stack(list(map(torch.vdot, left.flatten(1), right.flatten(1), strict=True)))
 
 
 def remaining(changes: Sequence[Sizes], least: float, window: int = 3) -> Sizes:

@@ -22,7 +22,7 @@ def in_si(name: str, quantity: Quantity, units: dict[str, float]) -> float:
     factors = {"": 1.0} | {unit.casefold(): factor for unit, factor in units.items()}
     try:
         value = float(found[1]) * factors[found[2]] if found else 0.0
-    except (ValueError, KeyError):
+    except ValueError, KeyError:
         value = 0.0
     if not (value > 0 and isfinite(value)):
         raise InputError(

@@ -3,15 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
-
-def in_parallel(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def in_parallel[Item, Result](
+    function: Callable[[Item], Result], items: Sequence[Item]
+) -> list[Result]:
     """Uses as many threads as torch does, so that one setting governs both."""
     count = min(len(items), torch.get_num_threads())
     if count < 2:

@@ -50,11 +50,11 @@ class Array:
     dtype: np.dtype[Any]
     fetch: Callable[[Index], Values]
     """Given one slice for each axis, returns those values."""
-    files: tuple["Array", ...] = ()
+    files: tuple[Array, ...] = ()
     """What each file gave, if several were joined along the first axis."""
 
     @classmethod
-    def of(cls, origin: str, key: str, values: Values) -> "Array":
+    def of(cls, origin: str, key: str, values: Values) -> Array:
         return cls(origin, key, values.shape, values.dtype, values.__getitem__)
 
     def __str__(self) -> str:
@@ -84,10 +84,10 @@ class Array:
         for start in range(0, len(self), step):
             yield start, self.read(slice(start, start + step))
 
-    def loaded(self) -> "Array":
+    def loaded(self) -> Array:
         return Array.of(self.origin, self.key, np.ascontiguousarray(self.read()))
 
-    def transposed(self, order: Sequence[int]) -> "Array":
+    def transposed(self, order: Sequence[int]) -> Array:
         inverse = np.argsort(order)
         return replace(
             self,
@@ -96,14 +96,14 @@ class Array:
             fetch=lambda index: self.fetch(tuple(index[i] for i in inverse)).transpose(order),
         )
 
-    def with_last_axis_first(self) -> "Array":
+    def with_last_axis_first(self) -> Array:
         last = len(self.shape) - 1
         return self.transposed([last, *range(last)])
 
-    def as_one_row(self) -> "Array":
+    def as_one_row(self) -> Array:
         return self.repeated(1)
 
-    def repeated(self, rows: int) -> "Array":
+    def repeated(self, rows: int) -> Array:
         """Along a new first axis."""
 
         def fetch(index: Index) -> Values:
@@ -112,7 +112,7 @@ class Array:
 
         return Array(self.origin, self.key, (rows, *self.shape), self.dtype, fetch)
 
-    def indexed(self, picks: Sequence[int | slice]) -> "Array":
+    def indexed(self, picks: Sequence[int | slice]) -> Array:
         """As NumPy would with a pick for each axis, but lazily. Steps are positive."""
         chosen = [range(size)[pick] for size, pick in zip(self.shape, picks, strict=True)]
         kept = [axis for axis in chosen if isinstance(axis, range)]
@@ -125,7 +125,7 @@ class Array:
 
         return Array(self.origin, self.key, tuple(map(len, kept)), self.dtype, fetch)
 
-    def by_file(self) -> "Array":
+    def by_file(self) -> Array:
         """With each file as one sample."""
         return concatenate(
             [file.as_one_row() for file in self.files or [self]], self.origin, self.key

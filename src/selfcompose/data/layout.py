@@ -48,7 +48,7 @@ class Field(Config):
     def shape(self, grid: Shape) -> Shape:
         return (*self.before, *(grid if self.on_grid else ()), *self.after)
 
-    def readings(self, shape: Shape, dims: int) -> Iterator[tuple["Field", Shape]]:
+    def readings(self, shape: Shape, dims: int) -> Iterator[tuple[Field, Shape]]:
         """Each way in which a sample of `shape` can be this field, with the grid that implies."""
         flat = (self.channels,)
         options = [(self.before, self.after), (flat, ()), ((), flat)]

@@ -52,7 +52,7 @@ class Maps:
     def name(self, row: int) -> str:
         return str(self.array) if self.single else f"{self.array}, sample {row},"
 
-    def require_match(self, other: "Maps") -> None:
+    def require_match(self, other: Maps) -> None:
         if self.grid != other.grid or self.lead not in ((), other.lead):
             raise InputError(
                 f"{self.array} has shape {(*self.lead, *self.grid)}, but must be one map of "

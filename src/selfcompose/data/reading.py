@@ -60,7 +60,7 @@ class Collection:
         """The arrays that are more than a single number."""
         return [a for a in self.arrays.values() if prod((a.files or [a])[0].shape) > 1]
 
-    def by_file(self) -> "Collection":
+    def by_file(self) -> Collection:
         return Collection(self.origin, {key: a.by_file() for key, a in self.arrays.items()})
 
     def listing(self) -> str:

@@ -29,7 +29,7 @@ class Samples:
     @classmethod
     def of(
         cls, arrays: Sequence[Array], layout: Layout, any_grid: bool = False, subsample: bool = True
-    ) -> "Samples":
+    ) -> Samples:
         fields = [*layout.inputs, layout.target]
         aligned: list[Array] = []
         single, grids = [], set()
@@ -68,7 +68,7 @@ class Samples:
     def sources(self) -> int:
         return self.arrays[-1].shape[1] if self.layout.many_sources else 1
 
-    def checked(self, positive: bool = False) -> "Samples":
+    def checked(self, positive: bool = False) -> Samples:
         """Refuse values that are not finite, and hold the arrays in memory if they are small.
 
         With `positive`, the first array must be that too.

@@ -26,7 +26,7 @@ class SpectralConvolution(nn.Module):
     def forward(self, fields: Tensor, onto: Sequence[int] | None = None) -> Tensor:
         """`onto` is the result's grid, if that is another over the same domain."""
         given, onto = fields.shape[2:], onto or fields.shape[2:]
-        grid = list(map(min, given, onto))
+        grid = list(map(min, given, onto, strict=True))
         weight = torch.view_as_complex(self.weight)
         last = min(self.modes[-1], grid[-1] // 2 + 1)
         # One axis at a time, so that dropped modes are never transformed further.

@@ -62,7 +62,7 @@ class Operator(nn.Module):
     def device(self) -> torch.device:
         return next(self.buffers()).device
 
-    def resampled(self) -> "Operator":
+    def resampled(self) -> Operator:
         """The same model for any grid over the same domain, with results on the grid given."""
         model = copy(self)
         model.codec = replace(self.codec, resample=True)

@@ -46,7 +46,7 @@ class WaveModel(nn.Module):
         attenuation: Any = None,
         tolerance: float | None = None,
         depth: int | None = None,
-    ) -> "Medium":
+    ) -> Medium:
         """Do a map's share of the work once. Call the result with sources."""
         device = next(self.buffers()).device
         acoustics = Acoustics(

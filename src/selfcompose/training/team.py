@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 from zlib import crc32
 
 import torch
@@ -17,8 +17,6 @@ from torch.nn.parallel import DistributedDataParallel
 
 from selfcompose.core.files import exclusive
 from selfcompose.core.runtime import pick_device
-
-Item = TypeVar("Item")
 
 _PATIENCE = timedelta(days=2)
 """The others wait while the leader generates a data set."""
@@ -31,7 +29,7 @@ class Share:
     index: int = 0
     count: int = 1
 
-    def of(self, items: Sequence[Item]) -> tuple[Sequence[Item], float]:
+    def of[Item](self, items: Sequence[Item]) -> tuple[Sequence[Item], float]:
         """Its items, and their weight in the batch's mean.
 
         With none left for it, it gets one of no weight, since every process must take every step.

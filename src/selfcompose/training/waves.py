@@ -50,7 +50,7 @@ class LabelFree:
         self, network: SelfComposing, step: int, depths: Sequence[int], share: Share
     ) -> list[Tensor]:
         rng = np.random.default_rng([self.seed, step])
-        case = self._case(rng, rng.choice(self.training), rng.uniform(*self.band))
+        case = self._case(rng, int(rng.choice(self.training)), rng.uniform(*self.band))
         return _log_errors(network, *case, depths, share)
 
     def errors(self, network: SelfComposing, depths: Sequence[int], share: Share) -> list[float]:

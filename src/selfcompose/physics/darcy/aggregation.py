@@ -38,7 +38,7 @@ class Aggregation:
             self.factors = splu((sparse.diags_array(self.diagonal) - self.edges).tocsc())
 
     @classmethod
-    def of_grid(cls, conductances: Flat, offsets: Flat, free: Flat) -> "Aggregation":
+    def of_grid(cls, conductances: Flat, offsets: Flat, free: Flat) -> Aggregation:
         """On the free nodes of the multigrid's flat layout."""
         upper = sparse.diags_array(
             [c[:-s] for c, s in zip(conductances, offsets, strict=True)], offsets=offsets

@@ -78,7 +78,11 @@ class Impedance:
         if (points < -1e-6).any() or (points > np.subtract(self.shape, 1 - 1e-6)).any():
             raise InputError("with the impedance boundary, every element must lie within the map")
         return sparse.vstack(
-            [reduce(sparse.kron, map(_interpolation, point, self.shape)) for point in points], "csr"
+            [
+                reduce(sparse.kron, map(_interpolation, point, self.shape, strict=True))
+                for point in points
+            ],
+            "csr",
         )
 
 

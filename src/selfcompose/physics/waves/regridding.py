@@ -45,7 +45,9 @@ class CoarseGrid:
         mask, reach = support.numpy(force=True), (_LOBES + 2) * self.ratio
         inside = points - [axis.start for axis in self.fine]
         starts, stops = ((inside + x).clip(0).astype(int).tolist() for x in (-reach, reach + 1))
-        windows = (tuple(map(slice, *ends)) for ends in zip(starts, stops, strict=True))
+        windows = (
+            tuple(map(slice, *ends, strict=True)) for ends in zip(starts, stops, strict=True)
+        )
         return not any(mask[window].any() for window in windows)
 
     def interpolate(self, fields: Tensor) -> Tensor:

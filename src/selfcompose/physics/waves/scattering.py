@@ -61,7 +61,7 @@ class Scatterer:
     def incident(self, points: Points) -> Tensor:
         return point_fields(points, self.box, self.wavenumber, self.potential)
 
-    def coarsened(self, grid: CoarseGrid) -> "Scatterer":
+    def coarsened(self, grid: CoarseGrid) -> Scatterer:
         potential = grid.gather(self.potential[None])[0]
         return Scatterer(self.wavenumber * grid.ratio, potential, grid.box)
 
