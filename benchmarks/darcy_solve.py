@@ -17,7 +17,7 @@ from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
 import selfcompose
-from selfcompose.data.darcy import multiscale
+from selfcompose.darcy.datasets import multiscale
 
 TOLERANCE, PATIENCE = 1e-6, 12
 FAMILIES = {

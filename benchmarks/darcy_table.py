@@ -10,10 +10,10 @@ from common import TEST_SEED, dataset, report, timed
 from darcy_solve import seconds_to
 
 import selfcompose
+from selfcompose.cli.tuning import keep_freed_memory
 from selfcompose.core.metrics import banded_h1_norm, l2_norm, relative_errors
-from selfcompose.core.runtime import keep_freed_memory
-from selfcompose.data.darcy import multiscale
-from selfcompose.data.reading import open_data
+from selfcompose.darcy.datasets import multiscale
+from selfcompose.io.reading import open_data
 
 SETS = {
     "darcy-smooth": (211, 100, 1),

@@ -12,8 +12,8 @@ from darcy_solve import FAMILIES, TOLERANCE, coefficient, seconds_to
 from safetensors.torch import load_file
 
 import selfcompose
-from selfcompose.data.darcy import two_phase
-from selfcompose.data.phantoms import breast_phantom
+from selfcompose.darcy.datasets import two_phase
+from selfcompose.ultrasound.phantoms import breast_phantom
 
 SIZES = {
     "small": {"side": 47, "samples": 1, "solve": (61, 2), "breast": 101, "ring": 48, "khz": [300]},

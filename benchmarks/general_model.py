@@ -14,10 +14,10 @@ from common import TEST_SEED, TRAINING_SEED, dataset, report
 from plain_training import Pairs, read_pairs, train_plainly
 
 import selfcompose
+from selfcompose.cli.tuning import keep_freed_memory
 from selfcompose.core.metrics import banded_h1_norm, h1_norm
-from selfcompose.core.runtime import keep_freed_memory
-from selfcompose.experiments.published import DARCY_SETS
-from selfcompose.layers.convolution import Pointwise
+from selfcompose.operators.layers.convolution import Pointwise
+from selfcompose.paper.published import DARCY_SETS
 
 VALIDATION = 64
 # Modes, width, peak learning rate and batch size.

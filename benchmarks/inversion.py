@@ -16,10 +16,10 @@ from scipy import fft, ndimage
 from wave_cases import RING, SIDE, SPACING, parse, phantoms
 
 import selfcompose
-from selfcompose.data.recordings import far_pairs, with_noise
-from selfcompose.inversion import misfit
-from selfcompose.inversion.quality import quality
-from selfcompose.physics.waves.acoustics import WATER
+from selfcompose.ultrasound.inversion import misfit
+from selfcompose.ultrasound.inversion.quality import quality
+from selfcompose.ultrasound.recordings import far_pairs, with_noise
+from selfcompose.ultrasound.waves.acoustics import WATER
 
 
 def recorded(name: str, speed: np.ndarray, khz: list[int]) -> Path:

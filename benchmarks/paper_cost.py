@@ -6,10 +6,11 @@ import torch
 from common import isolated, report, timed
 
 import selfcompose
-from selfcompose.core.runtime import keep_freed_memory, pick_device
-from selfcompose.experiments.published import DARCY_SETS, FREQUENCIES, TABLE_1, TABLE_2
-from selfcompose.experiments.scales import SCALES
-from selfcompose.models.registry import ARCHITECTURES
+from selfcompose.cli.tuning import keep_freed_memory
+from selfcompose.core.devices import pick_device
+from selfcompose.operators.registry import ARCHITECTURES
+from selfcompose.paper.published import DARCY_SETS, FREQUENCIES, TABLE_1, TABLE_2
+from selfcompose.paper.scales import SCALES
 
 PAPER = SCALES["paper"]
 

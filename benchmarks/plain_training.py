@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from selfcompose.core.metrics import l2_norm
-from selfcompose.data.keys import choose_keys
-from selfcompose.data.layout import Reading
-from selfcompose.data.reading import open_data
+from selfcompose.io.reading import open_data
+from selfcompose.operators.data.keys import choose_keys
+from selfcompose.operators.data.layout import Reading
 
 Pairs = tuple[Tensor, Tensor]
 _SCHEDULE_POINTS = 2000

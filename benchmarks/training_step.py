@@ -6,8 +6,9 @@ import torch
 from common import isolated, peak_megabytes, report, timed
 
 import selfcompose
-from selfcompose.core.runtime import has_fast_bfloat16, keep_freed_memory
-from selfcompose.layers.convolution import Pointwise
+from selfcompose.cli.tuning import keep_freed_memory
+from selfcompose.core.devices import has_fast_bfloat16
+from selfcompose.operators.layers.convolution import Pointwise
 from selfcompose.training.optimizers import make_optimizer
 from selfcompose.training.settings import Settings
 

@@ -16,11 +16,11 @@ from wave_cases import SPACING
 from wave_speed import MOST_ITERATIONS, TOLERANCE, cold
 
 import selfcompose
+from selfcompose.cli.tuning import keep_freed_memory
 from selfcompose.core.metrics import relative_errors
-from selfcompose.core.runtime import keep_freed_memory
-from selfcompose.data.phantoms import breast_phantom
-from selfcompose.physics.waves.acoustics import Acoustics
-from selfcompose.physics.waves.scattering import Scatterer
+from selfcompose.ultrasound.phantoms import breast_phantom
+from selfcompose.ultrasound.waves.acoustics import Acoustics
+from selfcompose.ultrasound.waves.scattering import Scatterer
 
 PEERS = {"gmres": wave_peers.gmres, "bicgstab": wave_peers.bicgstab}
 

@@ -5,9 +5,9 @@ from common import report
 from wave_cases import RING, cases, parse, reference
 
 import selfcompose
+from selfcompose.cli.tuning import keep_freed_memory
 from selfcompose.core.metrics import relative_errors
-from selfcompose.core.runtime import keep_freed_memory
-from selfcompose.models.waves import Medium
+from selfcompose.ultrasound.model import Medium
 
 if __name__ == "__main__":
     keep_freed_memory()

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from common import TEST_SEED
 
-from selfcompose.data.maps import SPEED_KEYS, open_maps
-from selfcompose.data.phantoms import DENSITIES, breast_phantom
-from selfcompose.physics.waves.acoustics import WATER, Acoustics, ring_positions
-from selfcompose.physics.waves.reference import Reference
-from selfcompose.physics.waves.scattering import Scatterer
+from selfcompose.io.maps import SPEED_KEYS, open_maps
+from selfcompose.ultrasound.phantoms import DENSITIES, breast_phantom
+from selfcompose.ultrasound.waves.acoustics import WATER, Acoustics, ring_positions
+from selfcompose.ultrasound.waves.reference import Reference
+from selfcompose.ultrasound.waves.scattering import Scatterer
 
 SIDE, SPACING = 480, 5e-4
 RING = ring_positions(256, 0.1106)

@@ -8,11 +8,11 @@ import torch
 from common import WORK, report
 from wave_cases import RING, cases, parse, reference
 
-from selfcompose.checkpoint import load_wave_model
+from selfcompose.cli.tuning import keep_freed_memory
 from selfcompose.core.metrics import relative_errors
-from selfcompose.core.runtime import keep_freed_memory
-from selfcompose.physics.waves.scattering import Scatterer
-from selfcompose.plots.canvas import picture
+from selfcompose.io.pictures import picture
+from selfcompose.ultrasound.checkpoint import load_wave_model
+from selfcompose.ultrasound.waves.scattering import Scatterer
 
 DEPTHS, TOLERANCE = 12, 1e-3
 BLOCKS = {

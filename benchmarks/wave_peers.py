@@ -16,9 +16,9 @@ from torch.nn import functional
 
 from selfcompose.core.krylov import dot
 from selfcompose.core.threads import in_parallel
-from selfcompose.physics.waves.green import fast_length
-from selfcompose.physics.waves.scattering import Scatterer
-from selfcompose.physics.waves.stencil import CompactStencil
+from selfcompose.ultrasound.waves.green import fast_length
+from selfcompose.ultrasound.waves.scattering import Scatterer
+from selfcompose.ultrasound.waves.stencil import CompactStencil
 
 Iterates = Callable[[Tensor], Iterator[Callable[[], Tensor]]]
 """Iterates are functions, so that forming one costs nothing until it is wanted."""

@@ -9,10 +9,10 @@ from common import TEST_SEED, WORK, isolated, peak_megabytes, report, timed
 from wave_cases import SPACING
 
 import selfcompose
-from selfcompose.core.runtime import keep_freed_memory
-from selfcompose.data.phantoms import breast_phantom
-from selfcompose.physics.waves.acoustics import Acoustics
-from selfcompose.physics.waves.scattering import Scatterer
+from selfcompose.cli.tuning import keep_freed_memory
+from selfcompose.ultrasound.phantoms import breast_phantom
+from selfcompose.ultrasound.waves.acoustics import Acoustics
+from selfcompose.ultrasound.waves.scattering import Scatterer
 
 
 def phantom(side: int) -> np.ndarray:

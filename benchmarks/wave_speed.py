@@ -18,11 +18,11 @@ from torch import Tensor
 from wave_cases import RING, SIDE, SPACING, cases, parse, reference
 
 import selfcompose
+from selfcompose.cli.tuning import keep_freed_memory
 from selfcompose.core.metrics import relative_errors
-from selfcompose.core.runtime import keep_freed_memory
-from selfcompose.physics.waves import dissection, green, sources
-from selfcompose.physics.waves.acoustics import Acoustics
-from selfcompose.physics.waves.scattering import Scatterer
+from selfcompose.ultrasound.waves import dissection, green, sources
+from selfcompose.ultrasound.waves.acoustics import Acoustics
+from selfcompose.ultrasound.waves.scattering import Scatterer
 
 TOLERANCE, MOST_ITERATIONS = 1e-3, 400
 ITERATIVE = {

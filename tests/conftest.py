@@ -12,11 +12,13 @@ import torch
 from scipy.ndimage import gaussian_filter
 
 import selfcompose
+from selfcompose.catalogue import MODELS, model_class
 from selfcompose.cli import main
 
 torch.set_num_threads(1)
 
 PUBLIC_DATA = Path(__file__).parents[2] / "shared" / "data"
+ARCHITECTURES = {name: model_class(name) for name in MODELS}
 TINY = {"options": {"width": 8}, "precision": "float32", "batch_size": 8}
 
 

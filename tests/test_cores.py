@@ -6,7 +6,7 @@ import torch
 from conftest import relative_error, smooth_pairs
 
 import selfcompose
-from selfcompose.data.phantoms import breast_phantom
+from selfcompose.ultrasound.phantoms import breast_phantom
 
 SPEED = breast_phantom(np.random.default_rng(0), "dense", 80)
 SCAN = {"spacing": 5e-4, "frequency": [3e5, 4e5, 5e5], "ring": 70, "radius": 0.019, "snr": 30}

@@ -10,7 +10,7 @@ import torch
 from conftest import smooth_pairs
 
 import selfcompose
-from selfcompose.data.reading import open_data
+from selfcompose.io.reading import open_data
 
 # The jobs are forks of a process that has run them once, so that kills fall in work, not imports.
 KILLER = """

@@ -8,7 +8,7 @@ import pytest
 from conftest import relative_error
 
 import selfcompose
-from selfcompose.data.reading import open_data
+from selfcompose.io.reading import open_data
 
 FORMATS = sorted((Path(__file__).parent / "stored").iterdir())
 pytestmark = pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)

@@ -1,13 +1,13 @@
 """The command line: argument parsing and printing, no logic."""
 
-import atexit
-import gc
 import sys
 
 import typer
 
-from selfcompose.cli import data, learning, physics
+from selfcompose.cli import darcy, data, inversion, learning, paper, ultrasound
 from selfcompose.cli.console import as_text
+from selfcompose.cli.tuning import keep_freed_memory, tune_process
+from selfcompose.core.spelling import command_line_spelling
 
 app = typer.Typer(
     help="Self-composing neural operators: one block, applied again and again.",
@@ -23,22 +23,22 @@ for command in (
     learning.evaluate,
     learning.predict,
     learning.export,
-    learning.reproduce,
-    physics.solve,
-    physics.simulate,
-    physics.finetune,
-    physics.invert,
-    physics.calibrate,
+    paper.reproduce,
+    darcy.solve,
+    ultrasound.simulate,
+    ultrasound.finetune,
+    inversion.invert,
+    ultrasound.calibrate,
 ):
     app.command()(command)
 
 
 def main() -> None:
-    # Collecting among torch's objects, on the way in and out, would take a third of a second.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    tune_process()
+    keep_freed_memory()
     try:
-        app(prog_name="selfcompose")
+        with command_line_spelling():
+            app(prog_name="selfcompose")
     except Exception as error:
         from selfcompose.core.errors import SelfComposeError
 

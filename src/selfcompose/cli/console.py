@@ -30,6 +30,9 @@ ManySources = Annotated[
     bool | None, Option(help="Whether the second axis of source and target counts sources.")
 ]
 Subsample = Annotated[int | None, Option(help="Keep one in so many points on each axis.")]
+Spacing = Annotated[str, Option(help="Between grid points, like 0.5mm.")]
+Key = Annotated[str | None, Option(help="The map's key, if the file holds several.")]
+Dims = Annotated[int | None, Option(help="2 (default) or 3.")]
 
 _SECONDS_BETWEEN_LINES = 10
 

@@ -65,7 +65,7 @@ def train(
 ) -> None:
     """Train a model by Train-and-Unroll."""
     options = given(locals())
-    from selfcompose.training.settings import with_config
+    from selfcompose.operators.settings import with_config
 
     own = ("data", "output", "test", "resume", "device", "tensorboard")
     call = {key: options.pop(key) for key in own if key in options}
@@ -91,7 +91,7 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Measure a model's relative errors on pairs."""
-    from selfcompose.checkpoint import load_operator
+    from selfcompose.operators.checkpoint import load_operator
 
     opened = load_operator(model, device)
     with progress_bar("evaluating") as progress:
@@ -119,7 +119,7 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Write a model's predictions, in the layout of its training target."""
-    from selfcompose.checkpoint import load_operator
+    from selfcompose.operators.checkpoint import load_operator
 
     opened = load_operator(model, device)
     with progress_bar("predicting") as progress:
@@ -149,25 +149,3 @@ def export(
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         figures = selfcompose.export(model, output, depth=depth, overwrite=overwrite)
     report({"output": str(output)} | figures, as_json)
-
-
-def reproduce(
-    experiment: Annotated[str, Argument(help="table1, table2, figure2 or figure4.")],
-    output: Annotated[Path, Option("--output", "-o", help="The experiment's folder.")],
-    scale: Annotated[str | None, Option(help="smoke, laptop (default) or paper.")] = None,
-    data: Annotated[
-        list[str] | None, Option(metavar="SET=FILE", help="Use this file for a set; repeat.")
-    ] = None,
-    models: Annotated[
-        list[str] | None, Option("--model", help="Only this row; repeat for several.")
-    ] = None,
-    minutes: Annotated[float | None, Option(help="The budget of each training.")] = None,
-    seeds: Annotated[int | None, Option(help="Trainings where a verdict is close.")] = None,
-    device: Device = "auto",
-    as_json: AsJson = False,
-) -> None:
-    """Repeat a table or figure of the paper. If interrupted, run it again to go on."""
-    options = given(locals())
-    with progress_bar("reproducing") as progress:
-        result = selfcompose.reproduce(**options, progress=progress)
-    report(result if as_json else {"report": result["report"]}, as_json)

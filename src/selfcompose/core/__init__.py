@@ -1,1 +1,1 @@
-"""The composition loop, metrics, errors and process-level plumbing."""
+"""What every job builds on: the loop, networks, Krylov steps, grids, metrics and errors."""

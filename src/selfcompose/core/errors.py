@@ -5,17 +5,19 @@ from contextlib import contextmanager
 
 from pydantic import ValidationError
 
+from selfcompose.core.spelling import keyword as keyword
+
 
 class SelfComposeError(Exception):
-    """Base of every error that selfcompose raises on purpose."""
+    """The base of every error that selfcompose raises on purpose."""
 
 
 class InputError(SelfComposeError, ValueError):
-    """A file, array or option cannot be used as given."""
+    """A file, array or option cannot be used as given. The message names the cause."""
 
 
 class ConvergenceError(SelfComposeError, RuntimeError):
-    """Training diverged, or a solve fell short of its tolerance."""
+    """Training diverged, a solve fell short of its tolerance, or an image does not fit its data."""
 
 
 class MisfitError(InputError, ConvergenceError):
@@ -24,10 +26,13 @@ class MisfitError(InputError, ConvergenceError):
 
 @contextmanager
 def needing_extra(extra: str) -> Iterator[None]:
+    """Report a failed import as the optional extra that provides it."""
     try:
         yield
     except ImportError as error:
-        raise SelfComposeError(f"{error}; run pip install 'selfcompose[{extra}]'") from None
+        raise SelfComposeError(
+            f"{error}; in your clone of selfcompose, run pip install '.[{extra}]'"
+        ) from None
 
 
 @contextmanager
@@ -36,10 +41,9 @@ def validating(what: str) -> Iterator[None]:
     try:
         yield
     except ValidationError as error:
-        causes = "; ".join(
-            f"{'.'.join(map(str, item['loc']))}: {item['msg']}".removeprefix(": ").replace(
-                "Value error, ", ""
-            )
-            for item in error.errors()
-        )
-        raise InputError(f"{what}: {causes}") from None
+        causes = []
+        for item in error.errors():
+            place, cause = ".".join(map(str, item["loc"])), item["msg"]
+            cause = cause.removeprefix("Value error, ")
+            causes.append(f"{place}: {cause}" if place else cause)
+        raise InputError(f"{what}: {'; '.join(causes)}") from None

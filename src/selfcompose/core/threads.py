@@ -1,17 +1,23 @@
-"""Share work that releases the interpreter's lock among the cores."""
+"""Share work among the cores, in threads. It pays for work that releases the interpreter's lock.
+
+The number of cores to use is torch's number of threads, so that one setting governs both. Nothing
+here changes that setting for any of the caller's threads.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import torch
+from threadpoolctl import ThreadpoolController
 
 
 def in_parallel[Item, Result](
     function: Callable[[Item], Result], items: Sequence[Item]
 ) -> list[Result]:
-    """Uses as many threads as torch does, so that one setting governs both."""
+    """`function` of each item, for short calls of equal length that each use one core."""
     count = min(len(items), torch.get_num_threads())
     if count < 2:
         return [function(item) for item in items]
@@ -27,18 +33,30 @@ def in_parallel[Item, Result](
 
 @contextmanager
 def side_by_side(most: int) -> Iterator[Callable[..., Iterator[Any]]]:
-    """Yields a `map` for long jobs, which share torch's cores. Leaving drops those not begun.
+    """Yield a `map` that runs up to `most` long torch jobs at once, each on its share of the cores.
 
-    Whole jobs side by side keep the cores busier than the parts of each operation do.
+    Whole jobs side by side keep the cores busier than torch does by splitting each operation.
+    Leaving the block drops the jobs that have not begun.
     """
     cores = torch.get_num_threads()
     count = min(cores, most)
     if count < 2:
         yield map
         return
-    pool = ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(cores // count,))
+    pool = ThreadPoolExecutor(count, initializer=_limit_this_thread, initargs=(cores // count,))
     try:
         yield pool.map
     finally:
         pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(cores)
+
+
+def _limit_this_thread(cores: int) -> None:
+    """OpenMP keeps a count for each thread, whereas `torch.set_num_threads` would affect all."""
+    # torch gives a thread its count on first use, which would otherwise undo the limit.
+    torch.get_num_threads()
+    _openmp().limit(limits=cores)
+
+
+@cache
+def _openmp() -> Any:
+    return ThreadpoolController().select(user_api="openmp")

@@ -3,12 +3,12 @@
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from selfcompose.checkpoint import read_tensors, write_tensors
-from selfcompose.core.errors import InputError, validating
-from selfcompose.core.files import write_text
-from selfcompose.data.arrays import reading
+from selfcompose.core.errors import InputError
+from selfcompose.io.arrays import reading
+from selfcompose.io.checkpoint import read_tensors, write_tensors
+from selfcompose.io.files import write_text
 from selfcompose.training.optimizers import from_json, to_json
 from selfcompose.training.record import Record
 from selfcompose.training.settings import BUDGETS, Settings
@@ -22,7 +22,7 @@ _FREE_ON_EXTENSION = (*BUDGETS, "depths", "target_error", "min_gain", "learning_
 
 
 class RunFolder:
-    def __init__(self, path: Path, resume: bool) -> None:
+    def __init__(self, path: Path, resume: bool, kind: type[Settings]) -> None:
         """Refuses a folder with contents, unless they are a run that is to be resumed."""
         self.path, self.saved_at = path, -_SECONDS_BETWEEN_SAVES
         self.record: Record | None = None
@@ -30,21 +30,21 @@ class RunFolder:
             raise InputError(f"{path} is a file; a run needs a folder")
         if resume and (path / STATE_FILE).exists():
             self.tensors, self.header = read_tensors(path / STATE_FILE)
-            with validating(str(path / STATE_FILE)):
-                self.record = Record.model_validate(self.header.get("record"))
+            with reading(str(path / STATE_FILE)):
+                fields = self.header["record"]
+                # In version 1, every kind of run stored the settings of all kinds.
+                known = {k: v for k, v in fields["settings"].items() if k in kind.model_fields}
+                self.record = Record.model_validate(fields | {"settings": kind(**known)})
         elif any(path.glob("[!.]*")):
             cure = f"it has no {STATE_FILE} to resume" if resume else "pass --resume to go on"
             raise InputError(f"{path} is not empty; choose another folder ({cure})")
 
-    def settings(self, given: dict[str, Any]) -> tuple[Settings, list[int]]:
+    def settings[Kind: Settings](self, asked: Kind) -> tuple[Kind, list[int]]:
         """The settings to run with, and the depths by which they extend a finished run."""
-        asked = Settings.checked(given)
         if self.record is None:
             return asked, []
-        saved = self.record.settings
-        changes = {k: getattr(asked, k) for k in given if getattr(asked, k) != getattr(saved, k)}
-        if asked.options.items() <= saved.options.items():
-            changes.pop("options", None)
+        saved = cast("Kind", self.record.settings)
+        changes = asked.changes_from(saved)
         deeper = []
         if self.record.finished and "depths" in changes:
             deeper = [depth for depth in asked.depths or () if depth > max(self.record.errors)]
@@ -60,7 +60,7 @@ class RunFolder:
             changes["min_gain"] = asked.min_gain
         return saved.model_copy(update=changes), deeper
 
-    def restore(self, trainer: Trainer) -> None:
+    def restore(self, trainer: Trainer[Any]) -> None:
         if self.record is None:
             return
         if self.record.fingerprint != trainer.task.fingerprint:
@@ -72,7 +72,7 @@ class RunFolder:
         trainer.best = self._weights("best")
         trainer.kept = [self._weights(f"kept{i}") for i in range(len(self.record.served))]
 
-    def save(self, trainer: Trainer, save_model: Callable[[], None]) -> None:
+    def save(self, trainer: Trainer[Any], save_model: Callable[[], None]) -> None:
         """The state goes first: the model and the log can be made again from it."""
         record = trainer.record
         if record.finished or time.perf_counter() - self.saved_at >= _SECONDS_BETWEEN_SAVES:

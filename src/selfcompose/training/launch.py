@@ -1,16 +1,18 @@
 """From settings to a finished trainer: plan the stages, resume if asked, and run."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
-from selfcompose.core.composition import SelfComposing
+from torch import nn
+
+from selfcompose.core.devices import has_fast_bfloat16
 from selfcompose.core.errors import InputError
 from selfcompose.core.progress import Progress, silent
-from selfcompose.core.runtime import has_fast_bfloat16
+from selfcompose.training.distributed import Team
 from selfcompose.training.folder import RunFolder
 from selfcompose.training.record import Check, Record
 from selfcompose.training.settings import Settings
 from selfcompose.training.task import Task
-from selfcompose.training.team import Team
 from selfcompose.training.trainer import Trainer
 
 _BUDGETED_DEPTHS = range(1, 6)
@@ -18,19 +20,19 @@ _OPEN_ENDED_DEPTHS = range(1, 9)
 _DEFAULT_MIN_GAIN = 0.05
 
 
-def train(
-    network: SelfComposing,
-    task: Task,
+def train[Model: nn.Module](
+    network: Model,
+    task: Task[Model],
     settings: Settings,
     team: Team,
     *,
     folder: RunFolder | None,
     deeper: Sequence[int],
     inherited: Sequence[int] = (),
-    save_model: Callable[[Trainer], None],
+    save_model: Callable[[Trainer[Model]], None],
     callbacks: Sequence[Callable[[Check], None]] = (),
     progress: Progress,
-) -> Trainer:
+) -> Trainer[Model]:
     if folder and folder.record:
         record = folder.record
         record.settings = settings
@@ -63,7 +65,7 @@ def train(
     return trainer
 
 
-def _new_record(settings: Settings, task: Task, team: Team) -> Record:
+def _new_record(settings: Settings, task: Task[Any], team: Team) -> Record:
     if settings.depths is None and not settings.has_budget and settings.min_gain is None:
         settings = settings.model_copy(update={"min_gain": _DEFAULT_MIN_GAIN})
     default = _BUDGETED_DEPTHS if settings.has_budget else _OPEN_ENDED_DEPTHS

@@ -1,6 +1,6 @@
 """Where a run stands. With the weights and the optimiser's state, this is all a resume needs."""
 
-from pydantic import BaseModel
+from pydantic import BaseModel, SerializeAsAny
 
 from selfcompose.training.settings import Settings
 
@@ -28,7 +28,7 @@ class StageResult(Mark):
 
 
 class Record(BaseModel):
-    settings: Settings
+    settings: SerializeAsAny[Settings]
     fingerprint: str
     planned: list[int]
     """The depths of the current leg. A run has one leg, and one more for each extension."""

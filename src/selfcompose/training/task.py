@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from torch import Tensor
+from torch import Tensor, nn
 
-from selfcompose.core.composition import SelfComposing
-from selfcompose.training.team import Share
+from selfcompose.training.distributed import Share
 
 
-class Task(Protocol):
+class Task[Model: nn.Module](Protocol):
     """Losses and errors are a share's contributions, which sum to the mean over all samples."""
 
     steps_per_epoch: int
@@ -17,9 +16,9 @@ class Task(Protocol):
     """Changes when the data does."""
 
     def losses(
-        self, network: SelfComposing, step: int, depths: Sequence[int], share: Share
+        self, network: Model, step: int, depths: Sequence[int], share: Share
     ) -> list[Tensor]:
         """The loss at each of `depths`, on a batch that depends on `step` alone."""
 
-    def errors(self, network: SelfComposing, depths: Sequence[int], share: Share) -> list[float]:
+    def errors(self, network: Model, depths: Sequence[int], share: Share) -> list[float]:
         """The validation error at each of `depths`."""

@@ -6,17 +6,15 @@ from copy import deepcopy
 from math import isfinite
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from selfcompose.core.composition import SelfComposing
 from selfcompose.core.errors import ConvergenceError
 from selfcompose.core.progress import Progress, silent
-from selfcompose.core.runtime import keep_freed_memory
+from selfcompose.training.distributed import Gradients, Share, Team
 from selfcompose.training.optimizers import make_optimizer
 from selfcompose.training.record import Check, Record, StageResult
 from selfcompose.training.schedule import schedule_for
 from selfcompose.training.task import Task
-from selfcompose.training.team import Gradients, Share, Team
 
 Weights = dict[str, Tensor]
 
@@ -31,8 +29,8 @@ _ROUNDING_MATTERS = 1.1
 """Leave bfloat16 once it raises the validation error by this factor."""
 
 
-class Trainer:
-    def __init__(self, network: SelfComposing, task: Task, record: Record, team: Team) -> None:
+class Trainer[Model: nn.Module]:
+    def __init__(self, network: Model, task: Task[Model], record: Record, team: Team) -> None:
         self.network, self.task, self.record, self.team = network, task, record, team
         self.device = team.device
         self.optimizer = make_optimizer(network.parameters(), record.settings)
@@ -51,10 +49,7 @@ class Trainer:
         record, epoch = self.record, self.task.steps_per_epoch
         schedule = schedule_for(record.settings, epoch)
         interval = min(max(epoch, _CHECK_STEPS[0]), _CHECK_STEPS[1])
-        if not record.settings.recompute:
-            # Kept memory fragments, which would undo what recomputing saves.
-            keep_freed_memory()
-        self.network.train().recompute = record.settings.recompute
+        self.network.train()
         gradients = Gradients(self.team, self.network, record.settings.accumulate)
         clock = time.process_time if record.settings.clock == "processor" else time.perf_counter
         origin = clock() - record.now.seconds

@@ -1,0 +1,1 @@
+"""Files: reading and writing arrays, text tables, checkpoints and pictures."""

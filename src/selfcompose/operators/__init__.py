@@ -1,0 +1,1 @@
+"""Neural operators that are learned from users' data."""

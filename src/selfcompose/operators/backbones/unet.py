@@ -1,0 +1,130 @@
+"""A U-shaped block of gated convolutions, on patches of the grid."""
+
+from collections.abc import Mapping
+from math import ceil
+from typing import Any, ClassVar, NamedTuple, Self
+
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn import functional
+
+from selfcompose.core.composition import Medium, SelfComposing
+from selfcompose.core.grids import strided
+from selfcompose.operators.backbones.architecture import Problem
+from selfcompose.operators.backbones.multilevel import Multilevel
+from selfcompose.operators.layers.compression import Compression
+from selfcompose.operators.layers.convolution import Convolution, Pointwise, Prolongation
+from selfcompose.operators.layers.patches import PatchReadout
+from selfcompose.operators.layers.pointwise import ChannelNorm
+
+_MEMORY = 0.5
+"""The share of its last result that each level starts from."""
+_PATCHES = {4: 128, 2: 32}
+"""Each size, and the longest side from which it is used."""
+_MOST_PATCH_VALUES = 16
+
+Levels = tuple[Tensor, ...]
+"""Finest first."""
+
+
+class GatedU(nn.Module):
+    """One level: the coarser levels' correction, and then a local one.
+
+    The gate provides what equations are made of, a coefficient times a slope.
+    """
+
+    def __init__(self, dims: int, width: int, levels: int) -> None:
+        super().__init__()
+        self.below: GatedU | None = None
+        if levels > 1:
+            self.restrict = Convolution(dims, width, width, stride=2)
+            self.prolong = Prolongation(dims, width, width, 4)
+            self.restrict.start_smooth(gain=1.0)
+            self.prolong.start_smooth(gain=0.5)
+            self.below = GatedU(dims, width, levels - 1)
+        self.norm = ChannelNorm(width, elementwise_affine=False)
+        self.filter = Convolution(dims, width, width, bias=True)
+        self.gate = Pointwise(dims, width, width)
+        self.mix = Pointwise(dims, width, width, bias=False)
+
+    def forward(self, h: Tensor, last: Levels) -> Levels:
+        coarser: Levels = ()
+        if last:
+            h = h.add(last[0], alpha=_MEMORY)
+        if self.below is not None:
+            coarser = self.below(self.restrict(h), last[1:])
+            h = h + self.prolong(coarser[0], h.shape[2:])
+        normal = self.norm(h)
+        return h + self.mix(self.filter(normal) * functional.silu(self.gate(normal))), *coarser
+
+
+class Pyramid(SelfComposing):
+    """The state is the lifted input, and every level's last result."""
+
+    compression: Compression
+
+    def context(self, coefficient: Tensor) -> Medium:
+        return super().context(self.compression(coefficient))
+
+    def calibrate(self, coefficient: Tensor, source: Tensor | None, target: Tensor) -> None:
+        self.compression.fit(coefficient)
+        values, units = (
+            self.compression(coefficient).transpose(0, 1).flatten(1),
+            self.units.coefficient,
+        )
+        chosen = self.compression.chosen
+        mean, spread = (x.view_as(chosen) for x in (values.mean(dim=1), values.std(dim=1)))
+        units.set(mean.where(chosen, units.shift), spread.where(chosen, units.scale))
+
+    def start(self, medium: Medium, source: Tensor | None) -> tuple[Tensor, Levels]:
+        lifted = self.lifted(medium, source)
+        return lifted.movedim(1, -1).contiguous().movedim(-1, 1), ()
+
+    def step(self, medium: Medium, state: tuple[Tensor, Levels]) -> tuple[Tensor, Levels]:
+        return state[0], self.backbone(*state)
+
+    def read(self, medium: Medium, state: tuple[Tensor, Levels]) -> Tensor:
+        return self.projected(medium, state[1][0])
+
+
+class _Shape(NamedTuple):
+    width: int
+    patch: int
+    levels: int
+
+
+class UNetSelf(Multilevel):
+    name: ClassVar[str] = "unet-self"
+    training_defaults: ClassVar[Mapping[str, Any]] = {"learning_rate": 1e-2}
+    tiny: ClassVar[Mapping[str, Any]] = {"width": 16}
+    width: int | None = Field(None, ge=2, le=1024)
+    """By default three times a patch's values, and from 32 to 128."""
+    patch: int | None = Field(None, ge=1, le=16)
+
+    def settled(self, problem: Problem) -> Self:
+        return self.model_copy(update=self._shape(problem)._asdict())
+
+    def build(self, problem: Problem) -> SelfComposing:
+        dims, (width, patch, levels) = problem.dims, self._shape(problem)
+        network = Pyramid(
+            Convolution(dims, problem.coefficients, width, 2 * patch + 1, stride=patch, bias=True),
+            GatedU(dims, width, levels),
+            PatchReadout(problem.grid, width, problem.outputs, patch),
+        )
+        network.compression = Compression(dims, problem.coefficients)
+        return network
+
+    def _shape(self, problem: Problem) -> _Shape:
+        def values(patch: int) -> int:
+            return int(patch**problem.dims) * max(problem.coefficients, problem.outputs)
+
+        suitable = (
+            patch
+            for patch, side in _PATCHES.items()
+            if max(problem.grid) >= side
+            and values(patch) <= _MOST_PATCH_VALUES
+            and not (self.periodic and any(size % patch for size in problem.grid))
+        )
+        patch = self.patch or next(suitable, 1)
+        width = self.width or min(max(32, 16 * ceil(3 * values(patch) / 16)), 128)
+        return _Shape(width, patch, self.levels_on(strided(problem.grid, patch)))

@@ -1,0 +1,1 @@
+"""From the arrays in a file to batches of training samples."""

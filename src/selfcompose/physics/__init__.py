@@ -1,1 +1,0 @@
-"""Equations and their classical solvers. Nothing here is learned."""

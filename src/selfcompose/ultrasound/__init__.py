@@ -1,0 +1,1 @@
+"""Ultrasound tomography: simulating the waves, and imaging from what a scanner records."""

@@ -1,0 +1,76 @@
+"""The recipes of the ultrasound sets."""
+
+from typing import ClassVar, Literal
+
+import numpy as np
+import torch
+from pydantic import Field
+
+from selfcompose.core.quantities import Frequency, Length
+from selfcompose.io.arrays import Values
+from selfcompose.io.recipe import Recipe
+from selfcompose.ultrasound.phantoms import DENSITIES, breast_phantom
+from selfcompose.ultrasound.waves.acoustics import Acoustics, ring_positions
+from selfcompose.ultrasound.waves.reference import Reference
+from selfcompose.ultrasound.waves.scattering import Scatterer
+from selfcompose.ultrasound.waves.sources import point_fields
+
+_RING_SHARE = 110.6 / 240
+"""Of the map's side."""
+_RESIDUAL = 1e-7
+
+
+class Breasts(Recipe):
+    """Phantoms of the four densities in turn. A smaller grid holds a smaller breast."""
+
+    main: ClassVar[str] = "speed"
+    resolution: int = Field(480, ge=16, le=2048)
+    spacing: Length = Field(5e-4, ge=5e-5, le=5e-3)
+    dims: Literal[2, 3] = 2
+
+    def sample(self, rng: np.random.Generator, index: int) -> dict[str, Values]:
+        density = DENSITIES[index % len(DENSITIES)]
+        return {"speed": breast_phantom(rng, density, self.resolution, self.spacing, self.dims)}
+
+    @property
+    def points(self) -> int:
+        return int(self.resolution**self.dims)
+
+    def notes(self) -> dict[str, float]:
+        return {"spacing": self.spacing}
+
+
+class Ultrasound(Breasts):
+    """Each phantom with the fields of a ring of sources, in water and in the phantom."""
+
+    main: ClassVar[str] = "field"
+    frequency: Frequency = 5e5
+    sources: int = Field(8, ge=1, le=1024)
+
+    def sample(self, rng: np.random.Generator, index: int) -> dict[str, Values]:
+        speed = super().sample(rng, index)["speed"]
+        acoustics = Acoustics(torch.from_numpy(speed), self.spacing, self.frequency)
+        points = acoustics.indices(ring_positions(self.sources, self.radius, self.dims))
+        scatterer = Scatterer(acoustics.wavenumber, acoustics.potential(torch.complex128))
+        solver = Reference(scatterer, _RESIDUAL)
+        batches = np.array_split(points, -(-len(points) // solver.batch))
+        fields = {
+            "source": point_fields(
+                points, scatterer.grid, scatterer.wavenumber, scatterer.potential
+            ),
+            "field": torch.cat([solver.solve(batch).field() for batch in batches]),
+        }
+        return {"speed": speed} | {
+            k: (acoustics.scale * v).to(torch.complex64).numpy() for k, v in fields.items()
+        }
+
+    @property
+    def radius(self) -> float:
+        return _RING_SHARE * self.resolution * self.spacing
+
+    @property
+    def points(self) -> int:
+        return super().points * self.sources
+
+    def notes(self) -> dict[str, float]:
+        return super().notes() | {"frequency": self.frequency}

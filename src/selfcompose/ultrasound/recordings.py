@@ -1,0 +1,25 @@
+"""What an array of elements records, and the flaws of real recordings."""
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from selfcompose.io.arrays import Values
+
+MUTED_WITHIN = 0.05
+"""Metres. Nearer pairs see each other and little of the tissue."""
+
+
+def far_pairs(elements: Values, sources: Values, least: float = MUTED_WITHIN) -> Values:
+    return np.asarray(cdist(elements[sources], elements) >= least)
+
+
+def random_amplitudes(rng: np.random.Generator, count: int) -> Values:
+    """Any phase, and a modulus from a half to two."""
+    return np.asarray(2 ** rng.uniform(-1, 1, count) * np.exp(2j * np.pi * rng.random(count)))
+
+
+def with_noise(rng: np.random.Generator, data: Values, far: Values, decibels: float) -> Values:
+    """Complex Gaussian noise, `decibels` below the mean power of the far pairs."""
+    power = np.mean(np.abs(data[far] if far.any() else data) ** 2) / 10 ** (decibels / 10)
+    real, imaginary = rng.standard_normal((2, *data.shape))
+    return np.asarray(data + np.sqrt(power / 2) * (real + 1j * imaginary), data.dtype)
