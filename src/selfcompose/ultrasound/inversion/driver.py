@@ -174,7 +174,7 @@ def _run(
 
 def _write(result: Inversion, path: Path, imaging: Imaging, truth: Values | None) -> None:
     # Imported here because matplotlib is slow to load.
-    from selfcompose.ultrasound.pictures import draw_inversion
+    from selfcompose.ultrasound.inversion.pictures import draw_inversion
 
     with open_writer(path, "speed", overwrite=True) as writer:
         writer.put("speed", result.speed)
