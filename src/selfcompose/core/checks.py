@@ -8,13 +8,11 @@ from torch import Tensor
 from selfcompose.core.errors import InputError
 from selfcompose.core.grids import first_invalid
 
-MAX_POINTS = 2**25
-"""In a map that an equation is solved on."""
-
-Rule = Literal["finite", "positive and finite", "finite and not negative"]
+type Rule = Literal["finite", "positive and finite", "finite and not negative"]
 
 
 def require_everywhere(name: object, values: Tensor, rule: Rule) -> None:
+    """Raise an `InputError` that gives the first point at which real `values` break `rule`."""
     if values.is_complex():
         raise InputError(f"{name} is complex, but must be real")
 
@@ -23,6 +21,7 @@ def require_everywhere(name: object, values: Tensor, rule: Rule) -> None:
             return x.isfinite()
         return x.isfinite() & (x > 0 if rule == "positive and finite" else x >= 0)
 
+    # A rule holds everywhere if it holds at both extremes, since a NaN becomes an extreme too.
     if not holds(torch.stack(values.aminmax())).all():
         position = first_invalid(holds(values).numpy(force=True))
         raise InputError(

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from selfcompose.core.checks import MAX_POINTS
 from selfcompose.core.errors import InputError
+from selfcompose.core.limits import MAP_POINTS
 from selfcompose.io.arrays import Array, Values, require_finite
 from selfcompose.io.axes import may_end_with_samples
 from selfcompose.io.formats import READERS
@@ -77,8 +77,8 @@ def open_maps(data: Data, names: tuple[str, ...], key: str | None, dims: int | N
             f"{array} has shape {shape}, but must be a map of {dims} axes with at least 3 points "
             "each, or a stack of them along the first axis; --dims is 2 or 3"
         )
-    if prod(grid) > MAX_POINTS:
-        raise InputError(f"{array} has {prod(grid):,} points a map; the limit is {MAX_POINTS:,}")
+    if prod(grid) > MAP_POINTS:
+        raise InputError(f"{array} has {prod(grid):,} points a map; the limit is {MAP_POINTS:,}")
     return Maps(array if lead else array.as_one_row(), grid, single=not lead)
 
 

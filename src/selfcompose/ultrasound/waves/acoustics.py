@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from selfcompose.core.checks import MAX_POINTS, require_everywhere
+from selfcompose.core.checks import require_everywhere
 from selfcompose.core.errors import InputError
+from selfcompose.core.limits import MAP_POINTS
 from selfcompose.ultrasound.waves.sources import Points
 
 WATER = 1500.0
@@ -34,10 +35,10 @@ class Acoustics:
 
     def __post_init__(self) -> None:
         speed, shape = self.speed.detach(), tuple(self.speed.shape)
-        if len(shape) not in (2, 3) or min(shape) < 2 or speed.numel() > MAX_POINTS:
+        if len(shape) not in (2, 3) or min(shape) < 2 or speed.numel() > MAP_POINTS:
             raise InputError(
                 f"{self.name} has shape {shape}; a map has 2 or 3 axes of at least 2 points, "
-                f"and at most {MAX_POINTS:,} points"
+                f"and at most {MAP_POINTS:,} points"
             )
         low = require_plausible_speeds(self.name, speed, self.background)
         points = low / (self.frequency * self.spacing)
