@@ -66,7 +66,7 @@ WRITERS = {
 @pytest.mark.parametrize("name", WRITERS)
 def test_every_format_gives_the_same_arrays(name, tmp_path):
     WRITERS[name](tmp_path / name)
-    (coefficient,), target = choose_keys(open_data(tmp_path / name), Reading())
+    (coefficient,), (target,) = choose_keys(open_data(tmp_path / name), Reading())
     np.testing.assert_array_equal(coefficient.read(), A)
     np.testing.assert_array_equal(target.read(slice(3, 11), slice(1, 4)), U[3:11, 1:4])
 
@@ -100,7 +100,7 @@ def test_joined_arrays_slice_like_one(cuts, start, length):
 
 def layout_of(*shapes, **reading):
     *inputs, target = (Array.of("file", f"k{i}", np.zeros(s)) for i, s in enumerate(shapes))
-    return infer_layout(inputs, target, Reading(**reading))
+    return infer_layout(inputs, [target], Reading(**reading))
 
 
 @pytest.mark.parametrize(

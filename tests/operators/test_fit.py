@@ -99,7 +99,7 @@ def test_a_scalar_parameter_is_an_input():
 
 def test_no_medium_is_both_trained_and_validated_on():
     arrays = list(open_data((np.tile(X[:8], (5, 1, 1)), X, Y)).arrays.values())
-    samples = Samples.of(arrays, infer_layout(arrays[:2], arrays[2], Reading()))
+    samples = Samples.of(arrays, infer_layout(arrays[:2], arrays[2:], Reading()))
     split = split_by_medium(samples, 0.2, 64, seed=0)
     assert sorted(split.training + split.validation) == list(range(40))
     assert split.validation

@@ -24,11 +24,11 @@ FLOW = RNG.standard_normal((6, 9, 8, 7, 2))
 def read(data, **given):
     """All samples as training sees them, which a trained model must find again unaided."""
     reading = Reading(**given)
-    inputs, target = choose_keys(open_data(data), reading)
-    layout = infer_layout(inputs, target, reading)
+    inputs, targets = choose_keys(open_data(data), reading)
+    layout = infer_layout(inputs, targets, reading)
     first, again = (
         [array.read() for array in Samples.of(arrays, layout).arrays]
-        for arrays in ([*inputs, target], recall_pairs(open_data(data), layout))
+        for arrays in ([*inputs, *targets], recall_pairs(open_data(data), layout))
     )
     np.testing.assert_equal(again, first)
     return first
@@ -175,6 +175,6 @@ def test_brackets_that_do_not_fit_are_refused(index):
 
 
 def test_an_input_never_stands_in_for_the_target_of_the_same_name():
-    inputs, target = choose_keys(open_data({"x/data": SPEED, "y/data": 2 * SPEED}), Reading())
+    inputs, targets = choose_keys(open_data({"x/data": SPEED, "y/data": 2 * SPEED}), Reading())
     with pytest.raises(InputError, match="two arrays"):
-        recall_pairs(open_data({"x/data": SPEED}), infer_layout(inputs, target, Reading()))
+        recall_pairs(open_data({"x/data": SPEED}), infer_layout(inputs, targets, Reading()))

@@ -48,8 +48,8 @@ class Codec:
             self.layout.grid,
             coefficients=sum(field.channels * (1 + field.is_complex) for field in media),
             sources=source.channels * (1 + self.source_field.is_complex) * self.has_source,
-            outputs=self.layout.target.channels * (1 + self.layout.target.is_complex),
-            is_complex=self.has_source and self.layout.target.is_complex,
+            outputs=self.layout.targets[0].channels * (1 + self.layout.targets[0].is_complex),
+            is_complex=self.has_source and self.layout.targets[0].is_complex,
         )
 
     @property
@@ -57,7 +57,7 @@ class Codec:
         """A real source of a complex solution is complex too, so that linearity is complex."""
         source = self.layout.inputs[-1]
         return source.model_copy(
-            update={"is_complex": source.is_complex or self.layout.target.is_complex}
+            update={"is_complex": source.is_complex or self.layout.targets[0].is_complex}
         )
 
     def samples(self, arrays: Sequence[Array]) -> Samples:
@@ -96,11 +96,11 @@ class Codec:
         return self._on_own_grid(Packed(source.values.expand(-1, -1, *grid), source.lead, grid))
 
     def target(self, array: Tensor) -> Tensor:
-        return self._pack(self.layout.target, array).values
+        return self._pack(self.layout.targets[0], array).values
 
     def unpack(self, solution: Tensor, like: Packed) -> Tensor:
         """A network's output in the training target's layout, with the samples of an input."""
-        field, (_, lead, grid) = self.layout.target, like
+        field, (_, lead, grid) = self.layout.targets[0], like
         solution = resize(solution, grid, self.periodic)
         if field.is_complex:
             solution = torch.complex(*solution.chunk(2, dim=1))

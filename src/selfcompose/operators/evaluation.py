@@ -20,6 +20,7 @@ from selfcompose.io.reading import Data, open_data
 from selfcompose.io.writing import open_writer
 from selfcompose.operators.checkpoint import load_operator
 from selfcompose.operators.data.keys import recall_inputs, recall_pairs
+from selfcompose.operators.data.layout import as_keys
 from selfcompose.operators.data.samples import Item, Samples
 from selfcompose.operators.operator import Operator
 
@@ -55,7 +56,7 @@ def evaluate(
     progress: Progress = silent,
 ) -> Scores:
     model = load_operator(model).resampled() if resample else load_operator(model)
-    pairs = recall_pairs(open_data(data), model.layout, tuple(inputs), target)
+    pairs = recall_pairs(open_data(data), model.layout, tuple(inputs), as_keys(target))
     samples = model.codec.samples(pairs)
     return score(model, samples, depth, progress)
 
@@ -102,7 +103,7 @@ def predict(
 ) -> Values | None:
     """Predictions in the training target's layout: returned, or else streamed to `output`."""
     model = load_operator(model).resampled() if resample else load_operator(model)
-    layout, target = model.layout, model.layout.target
+    layout, target = model.layout, model.layout.targets[0]
     arrays = recall_inputs(open_data(data), layout, tuple(inputs))
     samples = model.codec.samples(arrays)
     shape = (*[samples.sources] * layout.many_sources, *target.shape(samples.layout.grid))

@@ -107,7 +107,7 @@ def export(
             key: _signature(x, layout.lead_axes(f))
             for key, x, f in zip(keys, checked, layout.inputs, strict=True)
         },
-        "result": _signature(expected, layout.lead_axes(layout.target)),
+        "result": _signature(expected, layout.lead_axes(layout.targets[0])),
         "difference": error,
     }
 
@@ -137,7 +137,7 @@ def _write_onnx(program: _Program, example: Inputs, shapes: Any, path: Path) -> 
         example,
         path,
         input_names=names,
-        output_names=[program.model.layout.target.key],
+        output_names=[program.model.layout.targets[0].key],
         dynamic_shapes=shapes,
         external_data=False,
         verbose=False,

@@ -92,12 +92,12 @@ def fit(
     asked = FitSettings.checked(given)
     settings, deeper = folder.settings(asked) if folder else (asked, [])
 
-    inputs, target = choose_keys(open_data(data), settings)
-    layout = infer_layout(inputs, target, settings)
+    inputs, targets = choose_keys(open_data(data), settings)
+    layout = infer_layout(inputs, targets, settings)
     first = origin(own, settings, layout, resumed=bool(folder and folder.record))
     kind, network, settings = first.kind, first.network, first.complete(settings)
     codec = codec_for(layout, kind, network)
-    samples = codec.samples([*inputs, target])
+    samples = codec.samples([*inputs, *targets])
     held_out = None if test is None else codec.samples(recall_pairs(open_data(test), layout))
     task = Supervised(samples, codec, settings, team)
     if task.batch >= _STEADY_BATCH:

@@ -57,7 +57,7 @@ class Supervised:
                 self.source.add(source)
         if not (self.solution.mean.any() or self.solution.deviation.any()):
             raise InputError(f"{samples.arrays[-1]} is all zero; there is nothing to learn")
-        self.magnitude = self.solution.magnitude(samples.layout.target.is_complex)
+        self.magnitude = self.solution.magnitude(samples.layout.targets[0].is_complex)
 
     def read(self, items: Sequence[Item]) -> tuple[Tensor, Tensor | None, Tensor]:
         *inputs, target = map(

@@ -37,7 +37,9 @@ class Pairs(Config):
     many_sources: bool | None = None
 
     def open(self) -> Collection:
-        inputs, target = choose_keys(open_data(self.path), Reading(many_sources=self.many_sources))
+        inputs, (target,) = choose_keys(
+            open_data(self.path), Reading(many_sources=self.many_sources)
+        )
         arrays = {}
         for array in (*inputs, target):
             is_shared = array is not inputs[0] and serves_every_medium(array, target)

@@ -139,8 +139,8 @@ def _without_learning(study: Study) -> dict[str, list[list[float]]]:
         run, recipe = study.plan("darcy-mg", column, "darcy-mg"), data_set_class(column)
         assert issubclass(recipe, DarcySet)
         reading = Reading(subsample=run.settings["subsample"])
-        inputs, target = choose_keys(run.test.open(), reading)
-        samples = Samples.of([*inputs, target], infer_layout(inputs, target, reading))
+        inputs, targets = choose_keys(run.test.open(), reading)
+        samples = Samples.of([*inputs, *targets], infer_layout(inputs, targets, reading))
         a, u = (
             array.read().reshape(len(array), 1, *samples.layout.grid) for array in samples.arrays
         )

@@ -21,10 +21,10 @@ def inspect(data: Data, **given: Any) -> dict[str, Any]:
     collection = open_data(data)
     arrays = {key: _describe(array) for key, array in collection.arrays.items()}
     try:
-        inputs, target = choose_keys(collection, reading)
-        layout = infer_layout(inputs, target, reading)
-        verdict = f"{len(Samples.of([*inputs, target], layout))} samples of {layout.describe()}"
-        for array in (*inputs, target):
+        inputs, targets = choose_keys(collection, reading)
+        layout = infer_layout(inputs, targets, reading)
+        verdict = f"{len(Samples.of([*inputs, *targets], layout))} samples of {layout.describe()}"
+        for array in (*inputs, *targets):
             if arrays.get(array.key, {}).get("not_finite"):
                 raise InputError(f"{array} holds values that are not finite")
     except InputError as error:

@@ -27,34 +27,40 @@ _TARGETS = (
 )
 
 
-def choose_keys(data: Collection, reading: Reading) -> tuple[list[Array], Array]:
+def choose_keys(data: Collection, reading: Reading) -> tuple[list[Array], list[Array]]:
     """For training: the keys given, or else those with customary names."""
     data = data.by_file() if reading.sample_axis == "files" else data
     inputs = [data.get(key) for key in reading.inputs]
-    target = data.get(reading.target) if reading.target else _first(data, _TARGETS, inputs)
-    taken = [*inputs, *([target] if target else [])]
+    targets = [data.get(key) for key in reading.target]
+    if not targets and (customary := _first(data, _TARGETS, inputs)):
+        targets = [customary]
+    taken = [*inputs, *targets]
     if not inputs and (coefficient := _first(data, _COEFFICIENTS, taken)):
         source = _first(data, _SOURCES, taken)
         numbered = [a for key, a in data.arrays.items() if re.fullmatch(r"input\d+", key)]
         inputs = [coefficient, *numbered, *([source] if source else [])]
-    rest = [a for a in data.fields() if a not in inputs and a is not target]
-    if len(rest) == 1 and inputs and target is None:
-        target = rest[0]
-    elif len(rest) == 1 and target is not None and not inputs:
+    rest = [a for a in data.fields() if a not in inputs and a not in targets]
+    if len(rest) == 1 and inputs and not targets:
+        targets = rest
+    elif len(rest) == 1 and targets and not inputs:
         inputs = rest
-    if not inputs or target is None:
+    if not inputs or not targets:
         raise InputError(
             f"{data.origin}: cannot tell the input from the target among {data.listing()}; "
             "name them with --input KEY and --target KEY, or time steps like --input 'u[:, :4]' "
             "--target 'u[:, 4:]'"
         )
-    if target in inputs:
-        raise InputError(f"{target} is both an input and the target")
+    for number, target in enumerate(targets):
+        if target in inputs:
+            raise InputError(f"{target} is both an input and a target")
+        if target.key in [earlier.key for earlier in targets[:number]]:
+            raise InputError(f"{target} is named as a target twice")
     medium = next((a for a in inputs if (a.files or [a])[0].shape[1:]), None)
     if medium is not None and reading.sample_axis != "last":
         by_file = reading.sample_axis is None and holds_one_sample_a_file(medium)
-        *inputs, target = line_up([*inputs, target], medium, by_file)
-    return inputs, target
+        arrays = line_up([*inputs, *targets], medium, by_file)
+        inputs, targets = arrays[: len(inputs)], arrays[len(inputs) :]
+    return inputs, targets
 
 
 def recall_inputs(data: Collection, layout: Layout, keys: tuple[str, ...] = ()) -> list[Array]:
@@ -63,13 +69,26 @@ def recall_inputs(data: Collection, layout: Layout, keys: tuple[str, ...] = ()) 
 
 
 def recall_pairs(
-    data: Collection, layout: Layout, keys: tuple[str, ...] = (), target: str | None = None
+    data: Collection, layout: Layout, keys: tuple[str, ...] = (), target_keys: tuple[str, ...] = ()
 ) -> list[Array]:
-    """The inputs, then the target."""
+    """The inputs, then the targets."""
     data = _as_picked(data, layout)
-    inputs, key = _inputs(data, layout, keys), layout.target.key
-    found = None if target else _recalled(data, key) or _first(data, _TARGETS, inputs)
-    return _as_trained([*inputs, found or data.get(target or key)], layout)
+    inputs = _inputs(data, layout, keys)
+    return _as_trained([*inputs, *_targets(data, layout, target_keys, inputs)], layout)
+
+
+def _targets(
+    data: Collection, layout: Layout, keys: tuple[str, ...], inputs: list[Array]
+) -> list[Array]:
+    if keys:
+        if len(keys) != len(layout.targets):
+            raise InputError(f"the model has {len(layout.targets)} targets: {layout.describe()}")
+        return [data.get(key) for key in keys]
+    # A customary name can stand in for a lone target only.
+    stand_in = _first(data, _TARGETS, inputs) if len(layout.targets) == 1 else None
+    return [
+        _recalled(data, field.key) or stand_in or data.get(field.key) for field in layout.targets
+    ]
 
 
 def _inputs(data: Collection, layout: Layout, keys: tuple[str, ...]) -> list[Array]:
@@ -78,7 +97,7 @@ def _inputs(data: Collection, layout: Layout, keys: tuple[str, ...]) -> list[Arr
             raise InputError(f"the model takes {len(layout.inputs)} inputs: {layout.describe()}")
         return [data.get(key) for key in keys]
     if len(layout.inputs) == 1 and _recalled(data, layout.inputs[0].key) is None:
-        fields = [a for a in data.fields() if a.key != layout.target.key]
+        fields = [a for a in data.fields() if a.key not in [t.key for t in layout.targets]]
         only = fields[0] if len(data.fields()) == len(fields) == 1 else None
         if stand_in := _first(data, _COEFFICIENTS, []) or only:
             return [stand_in]
@@ -92,7 +111,7 @@ def _recalled(data: Collection, key: str) -> Array | None:
 
 def _as_picked(data: Collection, layout: Layout) -> Collection:
     """Brackets count the axes as they were in training."""
-    picked = any(split_key(field.key)[1] for field in (*layout.inputs, layout.target))
+    picked = any(split_key(field.key)[1] for field in layout.fields)
     return data.by_file() if picked and layout.samples_in_files else data
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from math import prod
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import PositiveInt
+from pydantic import BeforeValidator, PositiveInt, model_validator
 
 from selfcompose.core.config import Config
 from selfcompose.core.errors import InputError
@@ -17,11 +17,19 @@ Shape = tuple[int, ...]
 _SAME_SHAPE = 1.05
 
 
+def as_keys(keys: str | Sequence[str] | None) -> tuple[str, ...]:
+    """One key, several or none, as a tuple."""
+    return (keys,) if isinstance(keys, str) else tuple(keys or ())
+
+
+type Keys = Annotated[tuple[str, ...], BeforeValidator(as_keys)]
+
+
 class Reading(Config):
     """Settles what a file leaves open. Anything left unset is found from the data."""
 
-    inputs: tuple[str, ...] = ()
-    target: str | None = None
+    inputs: Keys = ()
+    target: Keys = ()
     dims: Literal[1, 2, 3] | None = None
     channel_axis: Literal["first", "last"] | None = None
     sample_axis: Literal["first", "last", "files"] | None = None
@@ -39,6 +47,8 @@ class Field(Config):
     """False for parameters, which are the same at every point."""
     is_complex: bool = False
     is_double: bool = False
+    unit: str | None = None
+    """Of the values, if the training file declared one."""
 
     @property
     def channels(self) -> int:
@@ -60,10 +70,10 @@ class Field(Config):
 
 class Layout(Config):
     inputs: tuple[Field, ...]
-    target: Field
+    targets: tuple[Field, ...]
     grid: Shape
     many_sources: bool = False
-    """The last input and the target have an axis of sources after the sample axis."""
+    """The last input and the targets have an axis of sources after the sample axis."""
     shared_sources: bool = False
     """One set of sources, with no sample axis, serves every medium."""
     samples_last: bool = False
@@ -71,9 +81,24 @@ class Layout(Config):
     subsample: PositiveInt = 1
     """`grid` is the training data's, taken with this stride."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """Checkpoints of format 1 have one `target`."""
+        if "target" not in fields:
+            return fields
+        others = {key: value for key, value in fields.items() if key != "target"}
+        return others | {"targets": [fields["target"]]}
+
+    @property
+    def fields(self) -> tuple[Field, ...]:
+        """The inputs, then the targets."""
+        return (*self.inputs, *self.targets)
+
     def lead_axes(self, field: Field) -> int:
         """How many axes come before one sample of `field`."""
-        return 1 + (self.many_sources and field.key in (self.inputs[-1].key, self.target.key))
+        by_source = [other.key for other in (self.inputs[-1], *self.targets)]
+        return 1 + (self.many_sources and field.key in by_source)
 
     def locate(
         self, field: Field, shape: Shape, name: object, any_grid: bool
@@ -120,14 +145,14 @@ class Layout(Config):
 
         sources = ", with several sources a sample" * self.many_sources
         grid = "x".join(map(str, self.grid))
-        return f"{side(self.inputs)} -> {side([self.target])} on a grid of {grid}{sources}"
+        return f"{side(self.inputs)} -> {side(self.targets)} on a grid of {grid}{sources}"
 
 
-def infer_layout(inputs: Sequence[Array], target: Array, reading: Reading) -> Layout:
+def infer_layout(inputs: Sequence[Array], targets: Sequence[Array], reading: Reading) -> Layout:
     """Find the grid that the arrays share, and with it their channel axes."""
-    arrays = [*inputs, target]
+    arrays, target, count = [*inputs, *targets], targets[0], len(inputs)
     for array in arrays:
-        if len(array.shape) < 1 + (array is target):
+        if len(array.shape) < 1 + (array in targets):
             raise InputError(f"{array} has shape {array.shape}; it needs a sample axis and a grid")
     samples_last = reading.sample_axis == "last"
     if reading.sample_axis is None and all(map(may_end_with_samples, arrays)):
@@ -142,18 +167,21 @@ def infer_layout(inputs: Sequence[Array], target: Array, reading: Reading) -> La
     shapes = [array.shape[1:] for array in arrays]
     many_sources = reading.many_sources
     if many_sources is None:
-        many_sources = _has_source_axis(arrays)
-    shared = many_sources and len(inputs) > 1 and serves_every_medium(*arrays[-2:])
+        many_sources = _has_source_axis(arrays[: count + 1])
+    shared = (
+        many_sources and len(inputs) > 1 and serves_every_medium(arrays[count - 1], arrays[count])
+    )
     if many_sources:
         if len(inputs) < 2:
             raise InputError(f"{target}: --many-sources needs two inputs, a medium and a source")
-        shapes[-2:] = [shapes[-2][0 if shared else 1 :], shapes[-1][1:]]
-    grid, fields = _share_grid(arrays, shapes, reading)
+        first = count if shared else count - 1
+        shapes[first:] = [shape[1:] for shape in shapes[first:]]
+    grid, fields = _share_grid(arrays, shapes, count, reading)
     if min(grid) <= reading.subsample:
         raise InputError(f"--subsample {reading.subsample} leaves too little of a grid of {grid}")
     return Layout(
-        inputs=fields[:-1],
-        target=fields[-1],
+        inputs=fields[:count],
+        targets=fields[count:],
         grid=strided(grid, reading.subsample),
         many_sources=many_sources,
         shared_sources=shared,
@@ -179,7 +207,7 @@ def _has_source_axis(arrays: Sequence[Array]) -> bool:
 
 
 def _share_grid(
-    arrays: Sequence[Array], shapes: Sequence[Shape], reading: Reading
+    arrays: Sequence[Array], shapes: Sequence[Shape], input_count: int, reading: Reading
 ) -> tuple[Shape, tuple[Field, ...]]:
     target = shapes[-1]
     smallest = 2 if reading.dims else MAX_COMPONENTS + 1
@@ -195,8 +223,8 @@ def _share_grid(
                     _places(a, s, grid, reading) for a, s in zip(arrays, shapes, strict=True)
                 ]
             )
-            and any(place[0].on_grid for place in places[:-1])
-            and places[-1][0].on_grid
+            and any(place[0].on_grid for place in places[:input_count])
+            and all(place[0].on_grid for place in places[input_count:])
         ]
         if len(found) == 1 and all(len(place) == 1 for place in found[0][1]):
             return found[0][0], tuple(place[0] for place in found[0][1])
@@ -216,7 +244,7 @@ def _places(array: Array, shape: Shape, grid: Shape, reading: Reading) -> list[F
     """Each way to find `grid` in a sample of `shape`."""
     is_complex = array.dtype.kind == "c"
     is_double = array.dtype.itemsize == 8 * (1 + is_complex)
-    field = Field(key=array.key, is_complex=is_complex, is_double=is_double)
+    field = Field(key=array.key, is_complex=is_complex, is_double=is_double, unit=array.unit)
     places = [
         field.model_copy(update={"before": shape[:i], "after": shape[i + len(grid) :]})
         for i in range(len(shape) - len(grid) + 1)

@@ -19,7 +19,7 @@ _POINTS_PER_BATCH = 2**16
 
 @dataclass(frozen=True)
 class Samples:
-    """The inputs, then the target if there is one, each with its sample axis first."""
+    """The inputs, then the targets if there are any, each with its sample axis first."""
 
     arrays: tuple[Array, ...]
     layout: Layout
@@ -30,7 +30,7 @@ class Samples:
     def of(
         cls, arrays: Sequence[Array], layout: Layout, any_grid: bool = False, subsample: bool = True
     ) -> Samples:
-        fields = [*layout.inputs, layout.target]
+        fields = layout.fields
         aligned: list[Array] = []
         single, grids = [], set()
         for field, array in zip(fields, arrays, strict=False):
@@ -94,7 +94,7 @@ class Samples:
         return (items[start : start + size] for start in range(0, len(items), size))
 
     def read(self, items: Sequence[Item]) -> list[Values]:
-        fields = [*self.layout.inputs, self.layout.target]
+        fields = self.layout.fields
         return [
             np.concatenate(
                 [
