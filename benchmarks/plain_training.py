@@ -17,7 +17,7 @@ _SCHEDULE_POINTS = 2000
 
 
 def read_pairs(path: Path) -> Pairs:
-    (given,), target = choose_keys(open_data(path), Reading())
+    (given,), (target,) = choose_keys(open_data(path), Reading())
     return torch.tensor(given.read()).float()[:, None], torch.tensor(target.read()).float()[:, None]
 
 
