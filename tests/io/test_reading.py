@@ -118,7 +118,10 @@ def layout_of(*shapes, **reading):
 )
 def test_axes_are_understood(shapes, reading, grid, channels):
     layout = layout_of(*shapes, **reading)
-    assert (layout.grid, (layout.inputs[0].channels, layout.targets[0].channels)) == (grid, channels)
+    assert (layout.grid, (layout.inputs[0].channels, layout.targets[0].channels)) == (
+        grid,
+        channels,
+    )
 
 
 @pytest.mark.parametrize(

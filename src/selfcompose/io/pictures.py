@@ -56,11 +56,12 @@ def draw_field(
     else:
         down, across = (1e3 * spacing * size / 2 for size in plane.shape)
         style = style | {"extent": (-across, across, down, -down)}
-        first, second = "xyz"[field.ndim - 2 :][:2]
+        first, second = ("x", "y", "z")[field.ndim - 2 :][:2]
         panel.set(ylabel=f"{first} (mm)", xlabel=f"{second} (mm)")
     # A long, narrow grid with square cells would shrink to a line.
     aspect = "equal" if max(plane.shape) <= 4 * min(plane.shape) else "auto"
-    image = panel.imshow(plane, **{"aspect": aspect} | style)
+    style.setdefault("aspect", aspect)
+    image = panel.imshow(plane, **style)
     bar = panel.figure.colorbar(image, ax=panel, shrink=0.85)
     bar.set_label(unit or "", parse_math=False)
 

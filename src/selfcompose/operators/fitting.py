@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from copy import deepcopy
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -24,11 +24,11 @@ from selfcompose.operators.operator import Operator, codec_for
 from selfcompose.operators.origin import origin
 from selfcompose.operators.settings import FitSettings
 from selfcompose.operators.supervised import Supervised
-from selfcompose.training.board import board
-from selfcompose.training.distributed import Team
+from selfcompose.training.distributed import ProcessGroup
 from selfcompose.training.folder import RunFolder
 from selfcompose.training.launch import train
 from selfcompose.training.record import Check, Record
+from selfcompose.training.tensorboard import logging_to_tensorboard
 from selfcompose.training.trainer import Trainer
 
 _STEADY_BATCH = 8
@@ -79,7 +79,7 @@ def fit(
 
     `given` are the fields of `FitSettings`.
     """
-    team = Team.join(device)
+    group = ProcessGroup.join(device)
     own = None if model is None or isinstance(model, str) else model
     if own is not None and not isinstance(own, Network):
         raise InputError("fit takes a name or a SelfComposing(lift, backbone, project)")
@@ -99,14 +99,14 @@ def fit(
     codec = codec_for(layout, kind, network)
     samples = codec.samples([*inputs, *targets])
     held_out = None if test is None else codec.samples(recall_pairs(open_data(test), layout))
-    task = Supervised(samples, codec, settings, team)
+    task = Supervised(samples, codec, settings, group)
     if task.batch >= _STEADY_BATCH:
         settings = settings.with_defaults({"learning_rate": 2 * settings.learning_rate})
     # Stated, so that a run resumed on another number of processes keeps its batch.
     batch_size = settings.batch_size or task.batch * task.run
     settings = settings.model_copy(update={"batch_size": batch_size})
     network.recompute = settings.recompute
-    task.calibrate(network.to(team.device), first.served)
+    task.calibrate(network.to(group.device), first.served)
 
     def assemble(trainer: Trainer[Any]) -> Operator:
         served, weights, errors = trainer.publishable()
@@ -116,15 +116,15 @@ def fit(
             copy.depth = depths[-1]
         return Operator(layout, kind, networks, served, min(errors, key=errors.__getitem__)).eval()
 
-    with team.claim(path), ExitStack() as stack:
+    with folder.claimed(group) if folder else nullcontext(), ExitStack() as stack:
         callbacks = [callback] if callback else []
         if path and tensorboard:
-            callbacks.append(stack.enter_context(board(path / "tensorboard")))
+            callbacks.append(stack.enter_context(logging_to_tensorboard(path / "tensorboard")))
         trainer = train(
             network,
             task,
             settings,
-            team,
+            group,
             folder=folder,
             deeper=deeper,
             inherited=first.served,
@@ -135,8 +135,8 @@ def fit(
             progress=progress,
         )
         network.depth = max(trainer.record.errors)
-        path, held_out = (path, held_out) if team.leads else (None, None)
-        trained = load_operator(path, str(team.device), own) if path else assemble(trainer)
+        path, held_out = (path, held_out) if group.is_main else (None, None)
+        trained = load_operator(path, str(group.device), own) if path else assemble(trainer)
         result = Fit(trained, trainer.record, score(trained, held_out) if held_out else None)
         if path:
             write_text(path / "summary.json", json.dumps(result.summary(), indent=2) + "\n")

@@ -19,7 +19,7 @@ from selfcompose.operators.codec import Codec
 from selfcompose.operators.data.samples import Item, Samples
 from selfcompose.operators.data.statistics import Moments, split_by_medium
 from selfcompose.operators.settings import FitSettings
-from selfcompose.training.distributed import Share, Team
+from selfcompose.training.distributed import ProcessGroup, Shard
 
 _POINTS_PER_STEP = 2**14
 _BATCH_RANGE = (2, 32)
@@ -34,8 +34,15 @@ _NORMS = {
 
 
 class Supervised:
-    def __init__(self, samples: Samples, codec: Codec, settings: FitSettings, team: Team) -> None:
-        self.samples, self.codec, self.settings, self.device = samples, codec, settings, team.device
+    def __init__(
+        self, samples: Samples, codec: Codec, settings: FitSettings, group: ProcessGroup
+    ) -> None:
+        self.samples, self.codec, self.settings, self.device = (
+            samples,
+            codec,
+            settings,
+            group.device,
+        )
         self.split = split_by_medium(
             samples, settings.validation_share, settings.max_validation, settings.seed
         )
@@ -44,7 +51,9 @@ class Supervised:
         longest = min(_SOURCES_PER_MEDIUM, settings.batch_size or _SOURCES_PER_MEDIUM)
         self.run = max(n for n in range(1, longest + 1) if samples.sources % n == 0)
         usual = int(np.clip(_POINTS_PER_STEP // prod(samples.layout.grid), *_BATCH_RANGE))
-        fields = settings.batch_size or max(usual, team.size * settings.accumulate * self.run)
+        fields = settings.batch_size or max(
+            usual, group.world_size * settings.accumulate * self.run
+        )
         self.items = samples.items(self.split.training, self.run)
         self.batch = fields // self.run
         self.steps_per_epoch = ceil(len(self.items) / self.batch)
@@ -73,9 +82,9 @@ class Supervised:
             self._set_units(network)
             return
         weights = deepcopy(network.state_dict())
-        before = self.errors(network.eval(), served[-1:], Share())
+        before = self.errors(network.eval(), served[-1:], Shard())
         self._set_units(network)
-        if before < self.errors(network, served[-1:], Share()):
+        if before < self.errors(network, served[-1:], Shard()):
             network.load_state_dict(weights)
 
     def _set_units(self, network: Network[Any, Any]) -> None:
@@ -93,11 +102,11 @@ class Supervised:
         network.calibrate(*self.read(next(self.samples.batches(self.split.training))))
 
     def losses(
-        self, network: Network[Any, Any], step: int, depths: Sequence[int], share: Share
+        self, network: Network[Any, Any], step: int, depths: Sequence[int], shard: Shard
     ) -> list[Tensor]:
         epoch, index = divmod(step, self.steps_per_epoch)
         order = _shuffled(self.settings.seed, epoch, len(self.items))
-        chosen, weight = share.of(order[index * self.batch : (index + 1) * self.batch])
+        chosen, weight = shard.of(order[index * self.batch : (index + 1) * self.batch])
         coefficient, source, target = self.read([self.items[i] for i in chosen])
         # In units of each channel's size, small channels count as much as large ones.
         scaled = (target / self.magnitude).float()
@@ -110,10 +119,10 @@ class Supervised:
         return losses
 
     def errors(
-        self, network: Network[Any, Any], depths: Sequence[int], share: Share
+        self, network: Network[Any, Any], depths: Sequence[int], shard: Shard
     ) -> list[float]:
         typical = self.magnitude.square().mean().sqrt().item()
-        rows, weight = share.of(self.split.validation)
+        rows, weight = shard.of(self.split.validation)
         errors = []
         for items in self.samples.batches(rows):
             coefficient, source, target = self.read(items)

@@ -14,7 +14,7 @@ from selfcompose.paper import figure2, table1, table2
 from selfcompose.paper.published import DARCY_SETS, FREQUENCIES
 from selfcompose.paper.scales import SCALES
 from selfcompose.paper.study import Study
-from selfcompose.training.distributed import Team
+from selfcompose.training.distributed import ProcessGroup
 from selfcompose.training.settings import Settings
 
 EXPERIMENTS = {
@@ -56,7 +56,7 @@ def reproduce(
         {_choice("set", key, sets): Path(file) for key, _, file in pairs},
         list(dict.fromkeys(architecture(model).name for model in models)),
         minutes,
-        Team.join(device),
+        ProcessGroup.join(device),
         progress,
     )
     if lone := next(
@@ -65,7 +65,7 @@ def reproduce(
         raise InputError(
             f"{lone} needs training data too: --data {lone.removesuffix('-test')}=FILE"
         )
-    with study.team.claim(folder):
+    with study.group.claim(folder):
         report = EXPERIMENTS[name](study)
         figures = {"experiment": name, "scale": scale, "report": str(folder / f"{name}.md")}
         if report is None:

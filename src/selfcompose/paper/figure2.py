@@ -32,7 +32,7 @@ def run(study: Study) -> Report | None:
     model = study.rows([DEFAULT_MODEL])[0]
     seeds = range(study.scale.seeds)
     results = study.complete([_plan(study, model, way, seed) for seed in seeds for way in _WAYS])
-    if not study.team.leads:
+    if not study.group.is_main:
         return None
     if failed := next((result for result in results if "failed" in result), None):
         raise ConvergenceError(failed["failed"])

@@ -19,7 +19,7 @@ from selfcompose.operators.data.keys import choose_keys
 from selfcompose.operators.data.layout import Reading, serves_every_medium
 from selfcompose.operators.evaluation import evaluate
 from selfcompose.operators.fitting import fit
-from selfcompose.training.distributed import Team
+from selfcompose.training.distributed import ProcessGroup
 from selfcompose.training.folder import STATE_FILE
 
 _RESULT_FILE = "result.json"
@@ -61,19 +61,19 @@ class Run(Config):
         return root / "runs" / f"{self.column}.{self.row}.{self.settings.get('seed', 0)}"
 
 
-def complete(runs: Sequence[Run], root: Path, team: Team) -> Iterator[Result]:
+def complete(runs: Sequence[Run], root: Path, group: ProcessGroup) -> Iterator[Result]:
     """In order. Runs with a time budget get a core each, and count processor time to be fair."""
     cores = torch.get_num_threads()
     timed = all("minutes" in run.settings for run in runs)
-    if not timed or team.size > 1 or team.device.type != "cpu":
-        yield from (_result(run, root, team) for run in runs)
+    if not timed or group.world_size > 1 or group.device.type != "cpu":
+        yield from (_result(run, root, group) for run in runs)
         return
     runs = [
         run.model_copy(update={"settings": run.settings | {"clock": "processor"}}) for run in runs
     ]
     pool = ProcessPoolExecutor(cores, multiprocessing.get_context("spawn"), _become_worker)
     try:
-        yield from pool.map(_result, runs, [root] * len(runs), [team] * len(runs))
+        yield from pool.map(_result, runs, [root] * len(runs), [group] * len(runs))
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -88,7 +88,7 @@ def _become_worker() -> None:
     Thread(target=end_with_parent, daemon=True).start()
 
 
-def _result(run: Run, root: Path, team: Team) -> Result:
+def _result(run: Run, root: Path, group: ProcessGroup) -> Result:
     folder = run.folder(root)
     asked = json.loads(json.dumps(run.settings)) | {
         "data": [run.training.path.name, run.test.path.name]
@@ -98,22 +98,22 @@ def _result(run: Run, root: Path, team: Team) -> Result:
         if result["settings"] != asked:
             raise InputError(f"{folder} was trained with other settings; choose another folder")
         return result
-    result = {"row": run.row, "column": run.column, "settings": asked} | _train(run, folder, team)
-    if team.leads:
+    result = {"row": run.row, "column": run.column, "settings": asked} | _train(run, folder, group)
+    if group.is_main:
         write_text(folder / _RESULT_FILE, json.dumps(result, indent=1) + "\n")
         # The optimiser's state is several times the model's size, and of no further use.
         (folder / STATE_FILE).unlink(missing_ok=True)
     return json.loads(json.dumps(result))
 
 
-def _train(run: Run, folder: Path, team: Team) -> Result:
+def _train(run: Run, folder: Path, group: ProcessGroup) -> Result:
     try:
         fitted = fit(
             data=run.training.open(),
             output=folder,
             test=run.test.open(),
             resume=True,
-            device=str(team.device),
+            device=str(group.device),
             **run.settings,
         )
     except ConvergenceError as error:

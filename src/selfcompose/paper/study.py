@@ -12,7 +12,7 @@ from selfcompose.generation import generate
 from selfcompose.paper.published import FREQUENCIES
 from selfcompose.paper.runs import Pairs, Result, Run, complete
 from selfcompose.paper.scales import Scale, Size
-from selfcompose.training.distributed import Team
+from selfcompose.training.distributed import ProcessGroup
 
 _TRAINING_SEED, _TEST_SEED = 0, 1
 
@@ -25,7 +25,7 @@ class Study:
     """The user's, by set. `SET-test` names its test samples; else they are the last."""
     only: Sequence[str]
     minutes: float | None
-    team: Team
+    group: ProcessGroup
     progress: Progress
     _shapes: dict[Path, tuple[int, ...]] = field(default_factory=dict)
 
@@ -59,7 +59,7 @@ class Study:
 
     def complete(self, planned: Sequence[Run]) -> list[Result]:
         results = []
-        for result in complete(planned, self.folder, self.team):
+        for result in complete(planned, self.folder, self.group):
             results.append(result)
             self.progress(len(results) / len(planned), f"{result['row']} on {result['column']}")
         return results
@@ -93,11 +93,11 @@ class Study:
     def _generated(self, column: str, samples: int, seed: int) -> Path:
         resolution = self.size(column).resolution
         path = self.folder / "data" / f"{column}-{resolution}-{samples}-{seed}.h5"
-        if self.team.leads and not path.exists():
+        if self.group.is_main and not path.exists():
             name, options = column, dict[str, Any](resolution=resolution, seed=seed)
             if column in FREQUENCIES:
                 name = "usct"
                 options |= {"frequency": FREQUENCIES[column], "sources": self.scale.sources}
             generate(name, path, samples, progress=self.progress, **options)
-        self.team.wait()
+        self.group.wait()
         return path

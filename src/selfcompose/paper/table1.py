@@ -55,7 +55,7 @@ def run(study: Study) -> Report | None:
             if seed == 0 or (row in twins and column == _REPEATED)
         ]
     )
-    if not study.team.leads:
+    if not study.group.is_main:
         return None
     errors = {
         row: [[typical(results, row, column, score) for score in _SCORES] for column in DARCY_SETS]

@@ -48,7 +48,7 @@ def run(study: Study) -> Report | None:
         if seed == 0 or (row in _CLOSE and column == _HIGHEST)
     ]
     results = study.complete(runs)
-    if not study.team.leads:
+    if not study.group.is_main:
         return None
     by_seed: dict[tuple[str, str], list[list[float]]] = {}
     for planned, result in zip(runs, results, strict=True):
@@ -88,7 +88,7 @@ def figure(study: Study) -> Report | None:
     """In the folder of `table2`, this uses the model that was trained there."""
     planned = _plan(study, study.rows([_PAPERS_MODEL])[0], _HIGHEST)
     (result,) = study.complete([planned])
-    if not study.team.leads:
+    if not study.group.is_main:
         return None
     if "failed" in result:
         raise ConvergenceError(result["failed"])
@@ -119,7 +119,7 @@ def _plan(study: Study, row: str, column: str, seed: int = 0) -> Run:
 
 
 def _trained(study: Study, planned: Run) -> Predictor:
-    model = load_operator(planned.folder(study.folder), str(study.team.device))
+    model = load_operator(planned.folder(study.folder), str(study.group.device))
     keys = [field.key for field in model.layout.inputs]
     return lambda *given: np.asarray(predict(model, dict(zip(keys, given, strict=True))))
 

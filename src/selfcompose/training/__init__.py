@@ -1,1 +1,1 @@
-"""Train-and-Unroll: stages, losses, optimisers and resuming."""
+"""Train-and-Unroll for any task: stages, optimisers, run folders and several processes."""

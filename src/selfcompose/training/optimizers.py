@@ -9,8 +9,12 @@ from torch.optim import Adam, AdamW, Optimizer
 
 from selfcompose.training.settings import Settings
 
-# Lets SOAP treat a 3x3 bank of 24 filters as one 24 x 216 matrix: fewer and better factors.
 _LARGEST_FACTOR = 256
+"""The greatest side of a preconditioner of SOAP (Vyas et al., 2024).
+
+Axes of a weight are merged up to this size, so a 3x3 bank of 24 filters counts as one 24 x 216
+matrix. That gives fewer and better factors than four separate axes would.
+"""
 
 
 def make_optimizer(parameters: Iterable[nn.Parameter], settings: Settings) -> Optimizer:
@@ -46,6 +50,7 @@ def to_json(value: Any, tensors: dict[str, Tensor]) -> Any:
 
 
 def from_json(value: Any, tensors: Mapping[str, Tensor]) -> Any:
+    """The inverse of `to_json`."""
     if isinstance(value, list):
         return [from_json(item, tensors) for item in value]
     if not isinstance(value, dict):

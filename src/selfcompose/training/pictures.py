@@ -1,4 +1,4 @@
-"""The pictures that end a run."""
+"""The pictures of a run's loss and errors."""
 
 from itertools import groupby
 from pathlib import Path
@@ -8,6 +8,7 @@ from selfcompose.training.record import Record
 
 
 def draw_history(record: Record, folder: Path) -> None:
+    """Write loss.png and depth.png."""
     with picture(folder / "loss.png") as (panel,):
         for depth, stage in groupby(record.checks, lambda check: check.depth):
             steps, losses = zip(*((check.step, check.loss) for check in stage), strict=True)

@@ -6,6 +6,8 @@ from selfcompose.training.settings import Settings
 
 
 class Mark(BaseModel):
+    """A moment in a run."""
+
     step: int = 0
     seconds: float = 0.0
 
@@ -28,15 +30,19 @@ class StageResult(Mark):
 
 
 class Record(BaseModel):
+    """The settings and the history of a training run."""
+
     settings: SerializeAsAny[Settings]
     fingerprint: str
     planned: list[int]
-    """The depths of the current leg. A run has one leg, and one more for each extension."""
+    """The depths of the stages. When a finished run is extended, the new ones replace these."""
     inherited: list[int] = []
     """Shallower depths that the starting weights served, and are to go on serving."""
     leg_start: Mark = Mark()
+    """When the first of the planned stages began. The budget counts from there."""
     now: Mark = Mark()
     bfloat16: bool = False
+    """Whether steps are now taken in mixed precision."""
     untrained_error: float | None = None
     cooldown: tuple[int, int] | None = None
     """The first and last step over which a stage that has converged lowers its rate."""
@@ -47,9 +53,20 @@ class Record(BaseModel):
     errors: dict[int, float] = {}
     """The validation error of the kept weights at each depth."""
     gradient_scale: float = 0.0
+    """The norm of the first gradient, by which all are divided."""
     loss_sum: float = 0.0
+    """Over the steps since the last check."""
     finished: str | None = None
     """Why the run ended."""
+
+    def __repr__(self) -> str:
+        errors = ", ".join(f"{depth}: {error:.3g}" for depth, error in self.errors.items())
+        return (
+            f"Record({self.now.step} steps in {self.now.seconds:.0f} s, "
+            f"validation error by depth {{{errors}}}, {self.finished or 'unfinished'})"
+        )
+
+    __str__ = __repr__
 
     @property
     def stage(self) -> int:
@@ -62,7 +79,7 @@ class Record(BaseModel):
 
     @property
     def trained_depths(self) -> list[int]:
-        """Those that the stage's loss covers."""
+        """The depths that the current stage's loss covers."""
         if not self.settings.every_depth:
             return [self.depth]
         return [*self.inherited, *self.planned[: self.stage + 1]]

@@ -7,14 +7,23 @@ from selfcompose.training.record import Record
 from selfcompose.training.settings import Settings
 
 _WARMUP_STEPS = 20
+"""The rate rises over this many steps, while the optimiser gathers its first statistics."""
 _DECAY_SHARE = 0.7
-# Stage i of n ends at (i / n) ** this. Shallow stages get little, unless their weights are kept.
-_STAGE_POWER, _KEPT_STAGE_POWER = 5, 2
+"""The rate falls linearly to zero over this last share of a budget (Hägele et al., 2024)."""
+_STAGE_POWER = 5
+"""Stage i of n ends when the share (i / n) ** power of the budget is spent.
 
-_PLATEAU_GAIN = 0.05
-_PLATEAU_CHECKS = 3
+So the deepest stage gets most. This and the next were set by trial on generated Darcy data.
+"""
+_KEPT_STAGE_POWER = 2
+"""The same, when each stage keeps weights of its own and so must train them fully."""
+
+_PLATEAU_CHECKS, _PLATEAU_GAIN = 3, 0.05
+"""With no budget, the error has levelled off when so many checks gain less than this share."""
 _MOST_STEPS, _MOST_EPOCHS = 3000, 10
+"""With no budget, a stage is taken to have levelled off after the longer of these."""
 _COOLDOWN_SHARE = 0.5
+"""A stage that has levelled off lowers its rate to zero over this share of its steps so far."""
 
 
 class Schedule(Protocol):
@@ -49,7 +58,7 @@ class Budget:
     def rate(self, record: Record) -> float:
         done = self.fraction_done(record)
         if record.settings.every_depth:
-            # The last stage retrains all depths, so earlier ones need not settle.
+            # The last stage trains all depths again, so one schedule spans the stages.
             steps = record.now.step - record.leg_start.step
         else:
             begin, end = _boundary(record, 0), _boundary(record, 1)
@@ -67,13 +76,17 @@ class Budget:
 
 
 def _one_cycle(done: float) -> float:
-    """The rates of torch's OneCycleLR with its defaults."""
+    """The one-cycle policy (Smith and Topin, 2019), with the defaults of torch's OneCycleLR."""
     start, peak, end = 1 / 25, 0.3, 1 / 25e4
-    low, away = (start, 1 - done / peak) if done < peak else (end, (done - peak) / (1 - peak))
+    if done < peak:
+        low, away = start, 1 - done / peak
+    else:
+        low, away = end, (done - peak) / (1 - peak)
     return low + (1 - low) * (1 + cos(pi * min(away, 1))) / 2
 
 
 def _boundary(record: Record, offset: int) -> float:
+    """The share of the budget at which the current stage begins (0) or ends (1)."""
     power = _STAGE_POWER if record.settings.every_depth else _KEPT_STAGE_POWER
     return float(((record.stage + offset) / len(record.planned)) ** power)
 
@@ -102,8 +115,8 @@ class Convergence:
             record.cooldown = (record.now.step, record.now.step + steps)
 
     def fraction_done(self, record: Record) -> float:
-        """As if every planned stage ran to its limit, so the time left is an upper bound."""
-        limit = record.cooldown[1] - record.now.step + record.stage_steps if record.cooldown else 0
-        within = record.stage_steps / (limit or self.most_steps * (1 + _COOLDOWN_SHARE))
-        done = sum(record.planned[: record.stage]) + min(within, 1.0) * record.depth
-        return done / sum(record.planned)
+        """Stages count alike: a deeper one has slower steps, but levels off in fewer."""
+        length = self.most_steps * (1 + _COOLDOWN_SHARE)
+        if record.cooldown:
+            length = record.stage_steps + record.cooldown[1] - record.now.step
+        return (record.stage + min(record.stage_steps / length, 1.0)) / len(record.planned)

@@ -38,6 +38,13 @@ class Settings(Config):
         with validating("training settings"):
             return cls(**{key: value for key, value in given.items() if value is not None})
 
+    @classmethod
+    def stored(cls, fields: Mapping[str, Any], version: int) -> Self:
+        """The settings of a saved run. In format 1, each kind of run stored those of all kinds."""
+        if version == 1:
+            fields = {key: value for key, value in fields.items() if key in cls.model_fields}
+        return cls(**fields)
+
     def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
         """Replace defaults, but nothing that the user set. Later defaults can replace these."""
         unset = {key: value for key, value in defaults.items() if key not in self.model_fields_set}

@@ -1,65 +1,86 @@
-"""Train-and-Unroll (the paper's Algorithm 1), for any task and any backbone."""
+"""Train-and-Unroll (the paper's Algorithm 1), for any task and any network.
+
+Training runs in stages. Each stage composes the network to a greater depth, and starts from the
+best weights of the stage before.
+"""
 
 import time
 from collections.abc import Callable, Sequence
-from copy import deepcopy
 from math import isfinite
+from typing import cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import AveragedModel
 
 from selfcompose.core.errors import ConvergenceError
 from selfcompose.core.progress import Progress, silent
-from selfcompose.training.distributed import Gradients, Share, Team
+from selfcompose.training.distributed import Backpropagation, ProcessGroup, Shard
 from selfcompose.training.optimizers import make_optimizer
 from selfcompose.training.record import Check, Record, StageResult
 from selfcompose.training.schedule import schedule_for
 from selfcompose.training.task import Task
 
-Weights = dict[str, Tensor]
+type Weights = dict[str, Tensor]
 
 _SHALLOW_WEIGHT = 0.1
-"""Of the loss at each shallower depth, when one set of weights is to serve them all."""
+"""The weight of each shallower depth's loss, when one set of weights is to serve all depths.
+
+It was set by trial on validation samples of generated Darcy data. Lighter weights spoil the
+shallow depths, and heavier ones the deepest.
+"""
 _AVERAGED_SHARE = 0.03
-"""Checks use a running average over this share of the stage's steps, as steps are noisy."""
-_CHECK_STEPS = (50, 500)
+"""The weights that we check and keep are an average over about this share of the stage's steps.
+
+Averaging (Polyak and Juditsky, 1992) removes the noise of single steps. The share is a rule of
+thumb: short enough to follow the learning, and long enough to span many batches.
+"""
+_STEPS_BETWEEN_CHECKS = (50, 500)
+"""The validation error is checked once an epoch, but within these bounds on its cost and delay."""
 _DIVERGED = 100
-"""Times the untrained error."""
-_ROUNDING_MATTERS = 1.1
-"""Leave bfloat16 once it raises the validation error by this factor."""
+"""Training has diverged if the validation error is this many times the untrained network's."""
+_BFLOAT16_SAFE_ERROR = 0.01
+"""bfloat16 carries between two and three digits, so a greater error cannot be its doing."""
+_BFLOAT16_TOLERATED_RISE = 1.1
+"""Training changes to float32 once bfloat16's rounding raises the error by this factor."""
 
 
 class Trainer[Model: nn.Module]:
-    def __init__(self, network: Model, task: Task[Model], record: Record, team: Team) -> None:
-        self.network, self.task, self.record, self.team = network, task, record, team
-        self.device = team.device
+    def __init__(
+        self, network: Model, task: Task[Model], record: Record, group: ProcessGroup
+    ) -> None:
+        self.network, self.task, self.record, self.group = network, task, record, group
+        self.device = group.device
         self.optimizer = make_optimizer(network.parameters(), record.settings)
-        self.average = deepcopy(network).eval()
+        self.average = AveragedModel(network, multi_avg_fn=self._blend).eval()
+        # The first weights count as averaged, so that a resumed run blends and does not copy.
+        self.average.n_averaged += 1
         self.kept: list[Weights] = []
-        """One set for each entry of `record.served`."""
+        """The finished stages' weights: one set for each entry of `record.served`."""
         self.best: Weights = {}
-        """Those of the best check in the current stage."""
+        """The weights at the best check of the current stage."""
         self.best_errors: list[float] = []
-        """Theirs at each trained depth, if measured since the run was last resumed."""
+        """Their error at each trained depth, unless the run has been resumed since."""
 
     def run(
         self, on_check: Callable[[Check], None] | None = None, progress: Progress = silent
     ) -> None:
-        """`on_check` is called at moments from which the run can be resumed."""
+        """Train until the record says finished. The run can be resumed from any `on_check`."""
         record, epoch = self.record, self.task.steps_per_epoch
         schedule = schedule_for(record.settings, epoch)
-        interval = min(max(epoch, _CHECK_STEPS[0]), _CHECK_STEPS[1])
+        interval = min(max(epoch, _STEPS_BETWEEN_CHECKS[0]), _STEPS_BETWEEN_CHECKS[1])
         self.network.train()
-        gradients = Gradients(self.team, self.network, record.settings.accumulate)
+        backpropagate = Backpropagation(self.group, self.network, record.settings.accumulate)
         clock = time.process_time if record.settings.clock == "processor" else time.perf_counter
         origin = clock() - record.now.seconds
         with torch.random.fork_rng(devices=[self.device] * (self.device.type == "cuda")):
             if record.untrained_error is None:
                 record.untrained_error = self._errors([record.depth])[0]
             while record.finished is None:
-                self._step(gradients, record.settings.learning_rate * schedule.rate(record))
+                self._step(backpropagate, record.settings.learning_rate * schedule.rate(record))
                 record.now.step += 1
-                record.now.seconds = self.team.sum([clock() - origin])[0] / self.team.size
+                record.now.seconds = self.group.sum([clock() - origin])[0] / self.group.world_size
                 over = schedule.stage_is_over(record)
                 progress(min(schedule.fraction_done(record), 1.0), self._status())
                 if over or record.stage_steps % interval == 0:
@@ -77,7 +98,10 @@ class Trainer[Model: nn.Module]:
         record.leg_start = record.now.model_copy()
 
     def publishable(self) -> tuple[list[list[int]], list[Weights], dict[int, float]]:
-        """Depths served, their weights and their errors, with an unfinished stage's if it leads."""
+        """What a model saved now would hold: lists of depths, weights for each list, and errors.
+
+        The stage in progress is included if it has already beaten the finished ones.
+        """
         record = self.record
         if self.best:
             error = min(check.validation_error for check in record.stage_checks)
@@ -86,56 +110,67 @@ class Trainer[Model: nn.Module]:
                 return [*record.served, [record.depth]], [*self.kept, self.best], errors
         return record.served, self.kept, record.errors
 
-    def _step(self, backward: Gradients, rate: float) -> None:
+    def _step(self, backpropagate: Backpropagation, rate: float) -> None:
         record, parts = self.record, []
 
-        def objective(share: Share) -> Tensor:
+        def objective(shard: Shard) -> Tensor:
             with torch.autocast(self.device.type, torch.bfloat16, record.bfloat16):
                 *shallow, deepest = self.task.losses(
-                    self.network, record.now.step, record.trained_depths, share
+                    self.network, record.now.step, record.trained_depths, shard
                 )
             parts.append(deepest.item())
             return deepest + _SHALLOW_WEIGHT * sum(shallow)
 
-        torch.manual_seed(record.settings.seed * 2**32 + record.now.step + (self.team.rank << 24))
+        self._seed_step()
         self.optimizer.zero_grad()
-        backward.of(objective)
-        (loss,) = self.team.sum([sum(parts)])
+        backpropagate(objective)
+        (loss,) = self.group.sum([sum(parts)])
         gradients = [p.grad for p in self.network.parameters() if p.grad is not None]
         size = torch.nn.utils.get_total_norm(gradients).item()
         if not isfinite(size + loss):
             raise self._diverged("the loss or its gradient is not finite")
-        # Adam's weight decay is added to the gradient, so there the gradient's scale matters.
+        # Dividing by the first gradient's norm makes the optimiser's epsilon negligible for any
+        # loss. Plain Adam is left alone, since it adds its weight decay to the gradient.
         if record.settings.optimizer != "adam":
-            # Measuring against the first gradient keeps the optimiser's epsilon out of the result.
             record.gradient_scale = record.gradient_scale or size
             torch._foreach_div_(gradients, record.gradient_scale or 1.0)
-        for group in self.optimizer.param_groups:
-            group["lr"] = rate
+        for parameters in self.optimizer.param_groups:
+            parameters["lr"] = rate
         self.optimizer.step()
         record.loss_sum += loss
-        self._update_average(1 / (1 + _AVERAGED_SHARE * record.stage_steps))
+        self.average.update_parameters(self.network)
 
-    @torch.no_grad()
-    def _update_average(self, weight: float) -> None:
-        torch._foreach_lerp_(
-            list(self.average.parameters()), list(self.network.parameters()), weight
-        )
-        torch._foreach_copy_(list(self.average.buffers()), list(self.network.buffers()))
+    def _seed_step(self) -> None:
+        """Make random layers like dropout depend on the seed, the step and the rank alone."""
+        entropy = [self.record.settings.seed, self.record.now.step, self.group.rank]
+        # The CPU's generator uses only 32 bits of its seed, so the three are hashed into those.
+        seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            with torch.cuda.device(self.device):
+                torch.cuda.manual_seed(seed)
+
+    def _blend(self, averaged: Sequence[Tensor], current: Sequence[Tensor], _: object) -> None:
+        """Move the averaged weights towards the current ones, by less as the stage goes on."""
+        weight = 1 / (1 + _AVERAGED_SHARE * self.record.stage_steps)
+        torch._foreach_lerp_(list(averaged), list(current), weight)
 
     @torch.no_grad()
     def _errors(self, depths: Sequence[int], bfloat16: bool = False) -> list[float]:
         with torch.autocast(self.device.type, torch.bfloat16, bfloat16):
-            return self.team.sum(self.task.errors(self.average, depths, *self.team.shares()))
+            return self.group.sum(
+                self.task.errors(self.average.module, depths, *self.group.shards())
+            )
 
     def _check(self) -> Check:
+        """Measure the validation error, keep the weights if they are the best, and log it."""
         record = self.record
         errors = self._errors(record.trained_depths)
         error = errors[-1]
         if not isfinite(error) or error > _DIVERGED * (record.untrained_error or 1):
             raise self._diverged(f"the validation error rose to {error:.3g}")
         if all(error < check.validation_error for check in record.stage_checks):
-            self.best = {k: v.detach().clone() for k, v in self.average.state_dict().items()}
+            self.best = {k: v.detach().clone() for k, v in self.average.module.state_dict().items()}
             self.best_errors = errors
         steps = record.now.step - (record.checks[-1].step if record.checks else 0)
         check = Check(
@@ -149,18 +184,19 @@ class Trainer[Model: nn.Module]:
         )
         record.checks.append(check)
         record.loss_sum = 0.0
-        # bfloat16 carries about three digits, so larger errors cannot be its doing.
-        if record.bfloat16 and record.settings.precision == "auto" and error < 0.01:
-            record.bfloat16 = self._errors([record.depth], True)[0] < _ROUNDING_MATTERS * error
+        if record.bfloat16 and record.settings.precision == "auto" and error < _BFLOAT16_SAFE_ERROR:
+            (rounded,) = self._errors([record.depth], bfloat16=True)
+            record.bfloat16 = rounded < _BFLOAT16_TOLERATED_RISE * error
         return check
 
     def _end_stage(self) -> None:
         record, settings, depths = self.record, self.record.settings, self.record.trained_depths
         before = min(record.errors.values(), default=None)
         self.network.load_state_dict(self.best)
-        self.average.load_state_dict(self.best)
+        self.average.module.load_state_dict(self.best)
         errors = self.best_errors or self._errors(depths)
         if record.served and record.served[-1][0] == depths[0]:
+            # These weights serve all the depths of the last set, and so replace it.
             del record.served[-1], self.kept[-1]
         record.served.append(depths)
         self.kept.append(self.best)

@@ -11,7 +11,7 @@ from selfcompose.io.checkpoint import MODEL_FILE
 from selfcompose.io.files import PathLike
 from selfcompose.io.maps import SPEED_KEYS, open_maps
 from selfcompose.io.reading import Data
-from selfcompose.training.distributed import Team
+from selfcompose.training.distributed import ProcessGroup
 from selfcompose.training.folder import RunFolder
 from selfcompose.training.launch import train
 from selfcompose.training.pictures import draw_history
@@ -49,19 +49,19 @@ def finetune(
 ) -> Record:
     """Covers the range that the frequencies span. `given` are training settings, as for `fit`."""
     path, maps = Path(output), open_maps(speed, SPEED_KEYS, key, dims)
-    team, folder = Team.join(device), RunFolder(path, resume, Settings)
+    group, folder = ProcessGroup.join(device), RunFolder(path, resume, Settings)
     settings, deeper = folder.settings(Settings.checked(given))
     if folder.record is None:
         budget = {} if settings.has_budget else {"minutes": _DEFAULT_MINUTES}
         settings = settings.with_defaults(_DEFAULTS | budget)
-    network = deepcopy(load_wave_model(model, len(maps.grid), str(team.device)).network)
+    network = deepcopy(load_wave_model(model, len(maps.grid), str(group.device)).network)
     task = LabelFree(
         maps,
         in_si("spacing", spacing, LENGTH),
         [in_si("frequency", value, FREQUENCY) for value in frequency],
         in_si("background", background, SPEED),
         settings.seed,
-        team.device,
+        group.device,
     )
 
     def save_model(trainer: Trainer[Any]) -> None:
@@ -69,17 +69,17 @@ def finetune(
         best.load_state_dict(trainer.publishable()[1][-1])
         save_wave_model(WaveModel(best), path / MODEL_FILE)
 
-    with team.claim(path):
+    with folder.claimed(group):
         record = train(
             network,
             task,
             settings,
-            team,
+            group,
             folder=folder,
             deeper=deeper,
             save_model=save_model,
             progress=progress,
         ).record
-        if team.leads:
+        if group.is_main:
             draw_history(record, path)
     return record

@@ -11,7 +11,7 @@ from selfcompose.core.krylov import norm
 from selfcompose.core.tensors import to_tensor
 from selfcompose.io.arrays import fingerprint
 from selfcompose.io.maps import Maps
-from selfcompose.training.distributed import Share
+from selfcompose.training.distributed import Shard
 from selfcompose.ultrasound.learned.network import WaveNetwork, error_of
 from selfcompose.ultrasound.waves.acoustics import Acoustics
 from selfcompose.ultrasound.waves.scattering import Scatterer
@@ -47,20 +47,20 @@ class LabelFree:
         self.validation = range(held_out) or self.training
 
     def losses(
-        self, network: WaveNetwork, step: int, depths: Sequence[int], share: Share
+        self, network: WaveNetwork, step: int, depths: Sequence[int], shard: Shard
     ) -> list[Tensor]:
         rng = np.random.default_rng([self.seed, step])
         case = self._case(rng, int(rng.choice(self.training)), rng.uniform(*self.band))
-        return _log_errors(network, *case, depths, share)
+        return _log_errors(network, *case, depths, shard)
 
-    def errors(self, network: WaveNetwork, depths: Sequence[int], share: Share) -> list[float]:
+    def errors(self, network: WaveNetwork, depths: Sequence[int], shard: Shard) -> list[float]:
         """Geometric means do not add up, so every process takes all cases."""
         rng, rows = np.random.default_rng(0), np.resize(self.validation, _VALIDATION_CASES)
         logs = [
-            torch.stack(_log_errors(network, *self._case(rng, row, frequency), depths, Share()))
+            torch.stack(_log_errors(network, *self._case(rng, row, frequency), depths, Shard()))
             for row, frequency in zip(rows, np.linspace(*self.band, len(rows)), strict=True)
         ]
-        return (_FLOOR / share.count * torch.stack(logs).mean(dim=0).exp()).tolist()
+        return (_FLOOR / shard.count * torch.stack(logs).mean(dim=0).exp()).tolist()
 
     def _acoustics(self, row: int, frequency: float) -> Acoustics:
         speed = to_tensor(self.maps.read(row), self.device)
@@ -81,9 +81,9 @@ def _log_errors(
     scatterer: Scatterer,
     incident: Tensor,
     depths: Sequence[int],
-    share: Share,
+    shard: Shard,
 ) -> list[Tensor]:
-    sources, weight = share.of(range(len(incident)))
+    sources, weight = shard.of(range(len(incident)))
     medium, incident = network.bind(scatterer, factorise=False), incident[list(sources)]
     load = scatterer.potential * incident
     errors = (

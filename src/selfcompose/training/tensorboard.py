@@ -12,7 +12,7 @@ _SHOWN = ("loss", "validation_error", "learning_rate", "depth")
 
 
 @contextmanager
-def board(folder: Path) -> Iterator[Callable[[Check], None]]:
+def logging_to_tensorboard(folder: Path) -> Iterator[Callable[[Check], None]]:
     """Yields a callback for `fit`."""
     with needing_extra("tensorboard"):
         from torch.utils.tensorboard import SummaryWriter
