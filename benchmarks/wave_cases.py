@@ -10,9 +10,8 @@ from common import TEST_SEED
 
 from selfcompose.io.maps import SPEED_KEYS, open_maps
 from selfcompose.ultrasound.phantoms import DENSITIES, breast_phantom
+from selfcompose.ultrasound.solver import WaveSolver
 from selfcompose.ultrasound.waves.acoustics import WATER, Acoustics, ring_positions
-from selfcompose.ultrasound.waves.reference import Reference
-from selfcompose.ultrasound.waves.scattering import Scatterer
 
 SIDE, SPACING = 480, 5e-4
 RING = ring_positions(256, 0.1106)
@@ -47,5 +46,9 @@ def cases(arguments: argparse.Namespace) -> Iterator[tuple[dict, Acoustics]]:
             yield {"phantom": name, "khz": khz}, Acoustics(torch.tensor(speed), SPACING, 1e3 * khz)
 
 
-def reference(acoustics: Acoustics) -> Reference:
-    return Reference(Scatterer(acoustics.wavenumber, acoustics.potential(torch.complex128)), 1e-7)
+def reference_fields(acoustics: Acoustics, elements: np.ndarray) -> Iterator[torch.Tensor]:
+    """The true field of each element, to a residual of 1e-7."""
+    for solution in WaveSolver(acoustics, None, "reference", 1e-4).solve(
+        acoustics.indices(elements)
+    ):
+        yield from solution.field()

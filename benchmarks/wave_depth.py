@@ -6,12 +6,15 @@ from time import perf_counter
 import numpy as np
 import torch
 from common import WORK, report
-from wave_cases import RING, cases, parse, reference
+from wave_cases import RING, cases, parse, reference_fields
 
 from selfcompose.cli.tuning import keep_freed_memory
+from selfcompose.core import loop
 from selfcompose.core.metrics import relative_errors
 from selfcompose.io.pictures import picture
 from selfcompose.ultrasound.checkpoint import load_wave_model
+from selfcompose.ultrasound.waves.factorised import FactorisedGreen
+from selfcompose.ultrasound.waves.iteration import Context, WaveIteration
 from selfcompose.ultrasound.waves.scattering import Scatterer
 
 DEPTHS, TOLERANCE = 12, 1e-3
@@ -27,16 +30,17 @@ if __name__ == "__main__":
     curves = {name: [] for name in BLOCKS}
     for label, acoustics in cases(parse(__doc__, [300, 400, 500])):
         points = acoustics.indices(RING[5::32])
-        truth = reference(acoustics).solve(points).field()
+        truth = torch.stack(list(reference_fields(acoustics, RING[5::32])))
         scatterer = Scatterer(acoustics.wavenumber, acoustics.potential(torch.complex64))
         incident, row = scatterer.incident(points), {}
         scatterer.apply(incident)
         for name, (model, factorise) in BLOCKS.items():
-            network = load_wave_model(model, 2, "cpu").network
+            operator = FactorisedGreen if factorise else load_wave_model(model, 2, "cpu").sweeps
             start = perf_counter()
-            medium, seconds, contrasts = network.bind(scatterer, factorise), [], []
-            for state in islice(medium.states(incident), DEPTHS):
-                contrasts.append(medium.read(state))
+            context = Context(scatterer, operator(scatterer.wavenumber, scatterer.potential))
+            iteration, seconds, contrasts = WaveIteration(), [], []
+            for state in islice(loop.states(iteration, context, incident), DEPTHS):
+                contrasts.append(iteration.read(context, state))
                 seconds.append(perf_counter() - start)
             found = np.array(
                 [

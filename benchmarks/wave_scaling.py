@@ -10,8 +10,11 @@ from wave_cases import SPACING
 
 import selfcompose
 from selfcompose.cli.tuning import keep_freed_memory
+from selfcompose.core import loop
 from selfcompose.ultrasound.phantoms import breast_phantom
 from selfcompose.ultrasound.waves.acoustics import Acoustics
+from selfcompose.ultrasound.waves.factorised import FactorisedGreen
+from selfcompose.ultrasound.waves.iteration import Context, WaveIteration
 from selfcompose.ultrasound.waves.scattering import Scatterer
 
 
@@ -39,8 +42,10 @@ def composition(side: int, factorise: bool) -> dict[str, float]:
     keep_freed_memory()
     acoustics = Acoustics(torch.tensor(phantom(side)), SPACING, 5e5)
     scatterer = Scatterer(acoustics.wavenumber, acoustics.potential(torch.complex64))
-    set_up, medium = timed(lambda: selfcompose.load("usct").network.bind(scatterer, factorise))
-    states = islice(medium.states(scatterer.incident(np.zeros((4, 2)))), 1, None)
+    operator = FactorisedGreen if factorise else selfcompose.load("usct").sweeps
+    set_up, approximate = timed(lambda: operator(scatterer.wavenumber, scatterer.potential))
+    context, incident = Context(scatterer, approximate), scatterer.incident(np.zeros((4, 2)))
+    states = islice(loop.states(WaveIteration(), context, incident), 1, None)
     next(states)
     seconds, points = timed(lambda: next(states), 2)[0] / 4, scatterer.potential.numel()
     return {

@@ -15,13 +15,14 @@ import wave_peers
 from common import report, timed
 from scipy.signal import resample
 from torch import Tensor
-from wave_cases import RING, SIDE, SPACING, cases, parse, reference
+from wave_cases import RING, SIDE, SPACING, cases, parse, reference_fields
 
 import selfcompose
 from selfcompose.cli.tuning import keep_freed_memory
 from selfcompose.core.metrics import relative_errors
 from selfcompose.ultrasound.waves import dissection, green, sources
 from selfcompose.ultrasound.waves.acoustics import Acoustics
+from selfcompose.ultrasound.waves.receivers import Receivers
 from selfcompose.ultrasound.waves.scattering import Scatterer
 
 TOLERANCE, MOST_ITERATIONS = 1e-3, 400
@@ -79,11 +80,11 @@ def errors_by_iteration(
 
 def run(peer: Callable, acoustics: Acoustics, side: int, count: int, iterations: int) -> None:
     scatterer, points = on_grid(acoustics, side)
-    iterates = peer(scatterer)
+    iterates, receivers = peer(scatterer), Receivers(points, reused=count > scatterer.batch)
     for start in range(0, count, scatterer.batch):
         batch = points[start : min(count, start + scatterer.batch)]
         contrast = next(islice(iterates(scatterer.incident(batch)), iterations - 1, None))()
-        scatterer.at(batch, contrast, points)
+        receivers.total(scatterer, batch, contrast)
 
 
 def cold(job: Callable[[], object], repeats: int = 1) -> float:
@@ -110,7 +111,7 @@ def compare(acoustics: Acoustics, model: torch.nn.Module) -> tuple[dict, dict, d
         {"simulate": cold(ours, 2)},
         {},
     )
-    truth = reference(acoustics).solve(acoustics.indices(RING[CHECKED])).field().cfloat()
+    truth = torch.stack(list(reference_fields(acoustics, RING[CHECKED]))).cfloat()
     five_points = 2 * int(SIDE * acoustics.wavenumber * 5 / (4 * np.pi))
     cheap = errors_by_iteration(wave_peers.sparse_lu, acoustics, five_points, truth, 1)[0]
     notes["lu at 5 points per wavelength"] = {

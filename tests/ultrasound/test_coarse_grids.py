@@ -7,10 +7,11 @@ from conftest import relative_error
 
 import selfcompose
 from selfcompose.ultrasound.phantoms import breast_phantom
+from selfcompose.ultrasound.solver import WaveSolver
 from selfcompose.ultrasound.waves.acoustics import Acoustics, ring_positions
 from selfcompose.ultrasound.waves.coarse import CoarseSolver
 from selfcompose.ultrasound.waves.green import GreenConvolution
-from selfcompose.ultrasound.waves.reference import Reference
+from selfcompose.ultrasound.waves.receivers import Receivers
 from selfcompose.ultrasound.waves.regridding import LEAST_POINTS_PER_WAVELENGTH, CoarseGrid
 from selfcompose.ultrasound.waves.scattering import Scatterer
 
@@ -22,9 +23,15 @@ RING = ring_positions(40, 0.06)
 
 
 def scatterers(speed, frequency):
-    acoustics = Acoustics(torch.tensor(speed), 5e-4, frequency)
+    acoustics = Acoustics(torch.tensor(speed), 5e-4, frequency, 1500)
     potentials = map(acoustics.potential, (torch.complex64, torch.complex128))
     return acoustics, *(Scatterer(acoustics.wavenumber, potential) for potential in potentials)
+
+
+def reference(acoustics, sources, receivers=None):
+    solutions = list(WaveSolver(acoustics, None, "reference", 1e-4).solve(sources, receivers))
+    data = None if receivers is None else torch.cat([solution.data for solution in solutions])
+    return torch.cat([solution.field() for solution in solutions]), data
 
 
 @pytest.mark.parametrize("ratio", [1.3, 2, 4.71])
@@ -45,9 +52,9 @@ def test_receivers_at_any_distance_get_the_direct_sum(shape, gap):
     _, single, double = scatterers(np.full(shape, 1450.0), 2.5e5)
     contrast = torch.randn(2, *shape, dtype=torch.complex128, generator=torch.manual_seed(0))
     receivers = np.c_[np.full(40, -gap), np.random.default_rng(1).uniform(0, 50, (40, dims - 1))]
-    truth = double.scattered(contrast, receivers)
-    for _ in range(3):
-        assert relative_error(single.scattered(contrast.cfloat(), receivers), truth) < 3e-5
+    truth, kept = Receivers(receivers).scattered(double, contrast), Receivers(receivers, True)
+    for listening in (Receivers(receivers), kept, kept):
+        assert relative_error(listening.scattered(single, contrast.cfloat()), truth) < 3e-5
 
 
 @pytest.mark.parametrize("box", [(range(90), range(41)), (range(20), range(31), range(17))])
@@ -60,23 +67,21 @@ def test_a_tabulated_kernel_matches_the_closed_form(box, k):
 
 @pytest.mark.parametrize(("speed", "tolerance"), [(BREAST, 1e-3), (BREAST, 1e-2), (BLOCK, 1e-3)])
 def test_a_coarse_solve_meets_its_tolerance_in_fields_and_data(speed, tolerance):
-    acoustics, single, double = scatterers(speed, 2e5)
+    acoustics, single, _ = scatterers(speed, 2e5)
     points, solver = acoustics.indices(RING), CoarseSolver(single, tolerance)
     assert solver.pays()
-    found, truth = solver.solve(points[:12]), Reference(double, 1e-7).solve(points[:12])
-    assert max(map(relative_error, found.field(), truth.field(), strict=True)) < tolerance
-    inside = acoustics.indices(RING / 10)
-    for receivers in (points[12:], inside):
-        assert relative_error(found.at(receivers), truth.at(receivers)) < tolerance
+    outside, inside = points[12:], acoustics.indices(RING / 10)
+    fields, data = reference(acoustics, points[:12], np.r_[outside, inside])
+    for receivers, truth in zip((outside, inside), data.split([28, 40], dim=1), strict=True):
+        found = solver.solve(points[:12], Receivers(receivers))
+        assert relative_error(found.data, truth) < tolerance
+    assert max(map(relative_error, found.field(), fields, strict=True)) < tolerance
 
 
 @pytest.mark.parametrize(("speed", "ring"), [(SPECKLE, RING), (BREAST, RING / 6)])
 def test_fine_detail_and_near_sources_go_back_to_the_map_s_grid(speed, ring):
-    acoustics, single, double = scatterers(speed, 2e5)
+    acoustics, single, _ = scatterers(speed, 2e5)
     points = acoustics.indices(ring[:12])
     assert CoarseSolver(single, 1e-3).solve(points) is None
     fields = selfcompose.load("usct")(speed, ring[:12], spacing=5e-4, frequency=2e5)
-    assert (
-        max(map(relative_error, fields, Reference(double, 1e-7).solve(points).field(), strict=True))
-        < 1e-3
-    )
+    assert max(map(relative_error, fields, reference(acoustics, points)[0], strict=True)) < 1e-3

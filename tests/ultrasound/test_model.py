@@ -8,10 +8,10 @@ from scipy.io import loadmat
 
 import selfcompose
 from selfcompose import ConvergenceError
-from selfcompose.ultrasound import model as waves
+from selfcompose.ultrasound import solver
 from selfcompose.ultrasound.checkpoint import load_wave_model
 from selfcompose.ultrasound.phantoms import DENSITIES, breast_phantom
-from selfcompose.ultrasound.waves import reference
+from selfcompose.ultrasound.waves import factorised, reference
 from selfcompose.ultrasound.waves.acoustics import ring_positions
 
 BREAST = breast_phantom(np.random.default_rng(11), "scattered", 200)
@@ -19,8 +19,9 @@ RADII = np.hypot(*np.ogrid[-59.5:60, -59.5:60])
 SKULL = np.where(abs(RADII - 40) < 5, 2800.0, np.where(RADII < 40, 1540, 1500))
 
 
-def worst_error(speed, elements, spacing=5e-4, frequency=5e5, **settings):
+def worst_error(speed, elements, spacing=5e-4, frequency=5e5, background=1500, **settings):
     common = {
+        "background": background,
         "spacing": spacing,
         "frequency": frequency,
         "elements": elements,
@@ -94,12 +95,12 @@ def test_a_volume():
 
 
 def test_when_composing_stalls_the_reference_takes_over_or_it_is_an_error(monkeypatch):
-    monkeypatch.setattr(waves, "_MAX_DEPTH", 1)
+    monkeypatch.setattr(solver, "_MAX_DEPTH", 1)
     error, found = worst_error(SKULL, ring_positions(2, 0.028))
     assert error < 1e-3
     assert found.methods == {"reference"}
     monkeypatch.setattr(reference, "_STALL_STEPS", 3)
-    monkeypatch.setattr(reference.factorised, "MAX_POINTS", 0)
+    monkeypatch.setattr(factorised, "FACTORISED_POINTS", 0)
     with pytest.raises(ConvergenceError, match="stalled"):
         selfcompose.simulate(SKULL, spacing=5e-4, frequency=5e5, ring=1, radius=0.028)
 

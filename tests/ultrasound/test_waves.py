@@ -1,6 +1,7 @@
 """The wave solvers against series, manufactured solutions and conservation laws."""
 
 from math import pi
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,11 +9,13 @@ import torch
 from conftest import relative_error
 from scipy import special
 
+from selfcompose.core import loop
 from selfcompose.ultrasound.waves.dissection import Dissection
 from selfcompose.ultrasound.waves.factorised import FactorisedGreen
 from selfcompose.ultrasound.waves.green import GreenConvolution
 from selfcompose.ultrasound.waves.impedance import Impedance
-from selfcompose.ultrasound.waves.reference import Reference
+from selfcompose.ultrasound.waves.receivers import Receivers
+from selfcompose.ultrasound.waves.reference import Context, ReferenceIteration
 from selfcompose.ultrasound.waves.scattering import Scatterer
 from selfcompose.ultrasound.waves.sources import green, point_fields
 
@@ -29,7 +32,14 @@ def bump(shape, width):
 
 def solve(k, potential, sources):
     scatterer = Scatterer(k, torch.tensor(potential, dtype=torch.complex128))
-    return Reference(scatterer).solve(np.array(sources, float))
+    approximate = FactorisedGreen(k, scatterer.potential) if potential.ndim == 2 else None
+    context, sources = Context(scatterer, approximate), np.array(sources, float)
+    state, _ = loop.converge(ReferenceIteration(), context, scatterer.incident(sources), 1e-7, 200)
+    contrast = state.iterate.solution
+    return SimpleNamespace(
+        field=lambda: scatterer.field(sources, contrast),
+        at=lambda points: Receivers(points).total(scatterer, sources, contrast),
+    )
 
 
 def band_limited_ball(size, radius, dims):
@@ -160,7 +170,7 @@ def test_the_impedance_solver_is_accurate_at_six_points_per_wavelength():
         shape = (96 * refinement + 1,) * 2
         potential = torch.tensor(0.15 * bump(shape, 15 * refinement) / refinement**2 + 0j)
         points = refinement * np.random.default_rng(0).uniform(5, 91, (30, 2))
-        return Impedance(1 / refinement, potential).solve(points[:2]).at(points[2:])
+        return next(Impedance(1 / refinement, potential).solve(points[:2], points[2:])).data
 
     assert relative_error(data(1), data(3)) < 0.01
 
@@ -169,8 +179,8 @@ def test_the_impedance_solver_is_reciprocal_and_balances_energy():
     k, shape = 1.0, (40, 33)
     potential = 0.1 * bump(shape, 5)
     points = np.array([[10.0, 12.0], [25.4, 7.7], [0.0, 20.5]])
-    solution = Impedance(k, torch.tensor(potential + 0j)).solve(points)
-    data, power = solution.at(points), solution.field()[0].abs().square().numpy()
+    (solution,) = Impedance(k, torch.tensor(potential + 0j)).solve(points, points)
+    data, power = solution.data, solution.field()[0].abs().square().numpy()
     assert relative_error(data.T, data) < 1e-10
     leaving = k * sum(
         np.trapezoid(side) for side in (power[0], power[-1], power[:, 0], power[:, -1])

@@ -21,7 +21,9 @@ from selfcompose.cli.console import (
 )
 
 Speeds = Annotated[Path, Argument(help="A map of sound speed in m/s, or a stack of them.")]
-Background = Annotated[str | None, Option(help="The speed outside the map; 1500 by default.")]
+Background = Annotated[
+    str | None, Option(help="The speed outside the map, in m/s; by default, that of its border.")
+]
 WaveModel = Annotated[str | None, Option(help="A run of finetune, a checkpoint, or untrained.")]
 
 
@@ -41,7 +43,12 @@ def simulate(
         float | None, Option(help="On the relative error; 1e-3 by default.")
     ] = None,
     depth: Depth = None,
-    method: Annotated[str | None, Option(help="learned (default) or reference.")] = None,
+    method: Annotated[
+        str | None,
+        Option(
+            help="auto (default; the faster of sweeps and factorisation), learned or reference."
+        ),
+    ] = None,
     model: WaveModel = None,
     boundary: Annotated[str | None, Option(help="open (default) or impedance.")] = None,
     dims: Dims = None,
@@ -89,7 +96,8 @@ def finetune(
         record = selfcompose.finetune(**options, progress=progress)
     before = {record.stages[0].depth: record.untrained_error}
     figures = {"error_before": before, "error_by_depth": record.errors}
-    report({"output": str(output), "steps": record.now.step} | figures, as_json)
+    maps = {"read_as": record.read_as, "background": record.background}
+    report({"output": str(output)} | maps | {"steps": record.now.step} | figures, as_json)
 
 
 def calibrate(
@@ -103,5 +111,8 @@ def calibrate(
     as_json: AsJson = False,
 ) -> None:
     """Find the conventions of downloaded wave fields, and write their fields in water."""
-    result = selfcompose.calibrate(**given(locals()))
-    report({"output": str(output)} | result.summary(), as_json)
+    summary = selfcompose.calibrate(**given(locals())).summary()
+    if not as_json:
+        # Many Windows consoles have no Greek letters. JSON escapes them by itself.
+        summary["time_convention"] = summary["time_convention"].replace("ω", " omega ")
+    report({"output": str(output)} | summary, as_json)

@@ -19,13 +19,14 @@ from selfcompose.io.checkpoint import (
     write_tensors,
 )
 from selfcompose.io.files import PathLike
-from selfcompose.ultrasound.learned.network import WaveNetwork
 from selfcompose.ultrasound.model import WaveModel
 
 _SHIPPED_MODELS = {2: "usct", 3: "usct-3d"}
 
 
 class Header(Config):
+    """All that is needed to build the model that a checkpoint's weights belong to."""
+
     format: int = FORMAT_VERSION
     kind: Literal["waves"] = "waves"
     dims: int = Field(ge=2, le=3)
@@ -33,12 +34,15 @@ class Header(Config):
 
 
 def save_wave_model(model: WaveModel, path: PathLike) -> None:
-    header = Header(dims=model.network.dims, width=model.network.width)
+    header = Header(dims=model.dims, width=model.width)
     write_tensors(Path(path), model.state_dict(), header.model_dump())
 
 
 def load_wave_model(model: WaveModel | PathLike | None, dims: int, device: str) -> WaveModel:
-    """By default the shipped one. `untrained` is the physical scheme that training starts from."""
+    """Open a run's folder or a checkpoint, or by default the shipped model for `dims` axes.
+
+    The name `untrained` gives the purely physical sweeps, from which training starts.
+    """
     if model == "untrained":
         return _untrained(Header(dims=dims)).to(pick_device(device))
     opened = model or SHIPPED / f"{_SHIPPED_MODELS[dims]}.safetensors"
@@ -47,7 +51,7 @@ def load_wave_model(model: WaveModel | PathLike | None, dims: int, device: str) 
         tensors, header = read_tensors(path)
         if header.get("kind") == "waves":
             opened = wave_model_from(path, tensors, header, device)
-    if not isinstance(opened, WaveModel) or opened.network.dims != dims:
+    if not isinstance(opened, WaveModel) or opened.dims != dims:
         raise InputError(f"this is not a wave model for {dims} dimensions, as finetune makes")
     return opened
 
@@ -64,6 +68,8 @@ def wave_model_from(
 
 
 def _untrained(header: Header) -> WaveModel:
+    # The hidden layers start from the same random weights each time, and the caller's random
+    # numbers are not used up.
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
-        return WaveModel(WaveNetwork(header.dims, header.width))
+        torch.default_generator.manual_seed(0)
+        return WaveModel(header.dims, header.width)

@@ -1,4 +1,4 @@
-"""The recipes of the ultrasound sets."""
+"""The data sets that `generate breasts` and `generate usct` write."""
 
 from typing import ClassVar, Literal
 
@@ -10,14 +10,14 @@ from selfcompose.core.quantities import Frequency, Length
 from selfcompose.io.arrays import Values
 from selfcompose.io.recipe import Recipe
 from selfcompose.ultrasound.phantoms import DENSITIES, breast_phantom
-from selfcompose.ultrasound.waves.acoustics import Acoustics, ring_positions
-from selfcompose.ultrasound.waves.reference import Reference
-from selfcompose.ultrasound.waves.scattering import Scatterer
+from selfcompose.ultrasound.solver import WaveSolver
+from selfcompose.ultrasound.waves.acoustics import WATER, Acoustics, ring_positions
 from selfcompose.ultrasound.waves.sources import point_fields
 
 _RING_SHARE = 110.6 / 240
-"""Of the map's side."""
-_RESIDUAL = 1e-7
+"""The ring's radius over the map's side, as in OpenBreastUS."""
+_TOLERANCE = 1e-4
+"""The reference solver then stops at a residual of 1e-7, the precision of the stored fields."""
 
 
 class Breasts(Recipe):
@@ -49,20 +49,13 @@ class Ultrasound(Breasts):
 
     def sample(self, rng: np.random.Generator, index: int) -> dict[str, Values]:
         speed = super().sample(rng, index)["speed"]
-        acoustics = Acoustics(torch.from_numpy(speed), self.spacing, self.frequency)
+        acoustics = Acoustics(torch.from_numpy(speed), self.spacing, self.frequency, WATER)
         points = acoustics.indices(ring_positions(self.sources, self.radius, self.dims))
-        scatterer = Scatterer(acoustics.wavenumber, acoustics.potential(torch.complex128))
-        solver = Reference(scatterer, _RESIDUAL)
-        batches = np.array_split(points, -(-len(points) // solver.batch))
-        fields = {
-            "source": point_fields(
-                points, scatterer.grid, scatterer.wavenumber, scatterer.potential
-            ),
-            "field": torch.cat([solver.solve(batch).field() for batch in batches]),
-        }
-        return {"speed": speed} | {
-            k: (acoustics.scale * v).to(torch.complex64).numpy() for k, v in fields.items()
-        }
+        solver = WaveSolver(acoustics, None, "reference", _TOLERANCE)
+        total = torch.cat([solution.field() for solution in solver.solve(points)])
+        in_water = point_fields(points, solver.scatterer.grid, acoustics.wavenumber, total)
+        source, field = ((acoustics.scale * x).to(torch.complex64) for x in (in_water, total))
+        return {"speed": speed, "source": source.numpy(), "field": field.numpy()}
 
     @property
     def radius(self) -> float:

@@ -1,213 +1,213 @@
-"""The wave model: sound speeds and source positions in, fields out, to a tolerance."""
+"""The wave model in Python: sound speeds and sources in, differentiable fields out."""
 
-from collections.abc import Callable
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 
-from selfcompose.core import loop
-from selfcompose.core.errors import ConvergenceError, InputError
+from selfcompose.core.errors import InputError
 from selfcompose.core.quantities import FREQUENCY, LENGTH, SPEED, Quantity, in_si
-from selfcompose.core.tensors import to_tensor
-from selfcompose.ultrasound.learned.network import Context, WaveNetwork, mixed_residual
-from selfcompose.ultrasound.learned.sweeps import TRAINED_CONTRAST
-from selfcompose.ultrasound.waves import factorised
-from selfcompose.ultrasound.waves.acoustics import WATER, Acoustics
-from selfcompose.ultrasound.waves.coarse import CoarseSolver
-from selfcompose.ultrasound.waves.reference import Reference, residual_for
-from selfcompose.ultrasound.waves.scattering import Scatterer
-from selfcompose.ultrasound.waves.solution import Solution
-from selfcompose.ultrasound.waves.sources import Points
-
-DEFAULT_TOLERANCE = 1e-3
-TOLERANCES = (1e-9, 0.5)
-_SINGLE_PRECISION_TOLERANCE = 1e-4
-_SINGLE_PRECISION_DEPTH = 6
-_MAX_DEPTH = 40
-_FACTORISE_FROM = 10
-"""Sources."""
+from selfcompose.core.tensors import Field, to_tensor
+from selfcompose.ultrasound.learned.sweeps import Sweeps
+from selfcompose.ultrasound.solver import Method, WaveSolver
+from selfcompose.ultrasound.waves.acoustics import Acoustics
 
 
 class WaveModel(nn.Module):
-    def __init__(self, network: WaveNetwork) -> None:
+    """A solver of the Helmholtz equation, with learned weights that speed it up.
+
+    Get one from `selfcompose.load("usct")`, from `selfcompose.load("usct-3d")`, or by loading a run
+    of `finetune`. It works to a tolerance on the true equation, so it is right in any medium, and
+    the weights decide only how many compositions that takes.
+
+    Args:
+        dims: The number of axes of its maps, 2 or 3.
+        width: The size of the small networks that correct the sweeps.
+
+    Example:
+        ```python
+        import numpy as np
+
+        import selfcompose
+
+        speed = np.full((64, 64), 1500.0)
+        speed[20:44, 20:44] = 1450
+        model = selfcompose.load("usct")
+        fields = model(speed, [[0.02, 0.0]], spacing="0.5mm", frequency="500kHz")
+        assert fields.shape == (1, 64, 64)
+        ```
+    """
+
+    def __init__(self, dims: int = 2, width: int = 16) -> None:
         super().__init__()
-        self.network = network
+        self.dims, self.width, self.sweeps = dims, width, Sweeps(dims, width)
+        self.register_load_state_dict_pre_hook(_from_format_1)
 
     def prepare(
         self,
-        speed: Any,
+        speed: Field,
         *,
         spacing: Quantity,
         frequency: Quantity,
-        background: Quantity = WATER,
-        attenuation: Any = None,
+        background: Quantity | None = None,
+        attenuation: Field | None = None,
+        method: Method = "auto",
         tolerance: float | None = None,
         depth: int | None = None,
     ) -> Medium:
-        """Do a map's share of the work once. Call the result with sources."""
-        device = next(self.buffers()).device
+        """Bind the model to one map and frequency, so that their share of the work is done once.
+
+        Args:
+            speed: One map of sound speed in m/s, shaped (x, y) or (x, y, z).
+            spacing: Between its points, in metres or like "0.5mm".
+            frequency: In Hz or like "500kHz".
+            background: The speed outside the map, in m/s. By default it is that of the map's
+                border. Gradients treat it as fixed, so give it when you optimise a map.
+            attenuation: In dB/(cm MHz), shaped like `speed`.
+            method: `auto` takes the learned sweeps for a call with under ten sources and in 3D,
+                and otherwise a factorisation, which has no learned weights. `learned` takes the
+                sweeps for any number of sources. Both leave 2D media far from soft tissue to the
+                factorisation. `reference` is a classical solver in double precision.
+            tolerance: On each field's relative L2 error, from 1e-9 to 0.5. It is 1e-3 by default,
+                or 1e-7 for the reference. Below 1e-4, results are in double precision.
+            depth: A fixed number of compositions in its place, with no promise on the error.
+
+        Returns:
+            The medium, to be called with any sources.
+        """
+        device = next(self.parameters()).device
+        speed = to_tensor(speed, device)
+        if speed.ndim != self.dims:
+            raise InputError(
+                f"the speed has {speed.ndim} axes, but the model takes one map of {self.dims}"
+            )
         acoustics = Acoustics(
-            to_tensor(speed, device),
+            speed,
             in_si("spacing", spacing, LENGTH),
             in_si("frequency", frequency, FREQUENCY),
-            in_si("background", background, SPEED),
+            None if background is None else in_si("background", background, SPEED),
             None if attenuation is None else to_tensor(attenuation, device),
         )
-        return Medium(self.network, acoustics, tolerance, depth)
+        return Medium(acoustics, WaveSolver(acoustics, self.sweeps, method, tolerance, depth))
 
-    def forward(self, speed: Any, sources: Any, **settings: Any) -> Tensor:
-        return self.prepare(speed, **settings)(sources)
+    def forward(
+        self,
+        speed: Field,
+        sources: Field,
+        *,
+        spacing: Quantity,
+        frequency: Quantity,
+        background: Quantity | None = None,
+        attenuation: Field | None = None,
+        method: Method = "auto",
+        tolerance: float | None = None,
+        depth: int | None = None,
+    ) -> Tensor:
+        """Prepare a medium and call it once. `prepare` and `Medium` explain the arguments.
 
+        Returns:
+            The total fields, complex and shaped (source, *grid).
+        """
+        medium = self.prepare(
+            speed,
+            spacing=spacing,
+            frequency=frequency,
+            background=background,
+            attenuation=attenuation,
+            method=method,
+            tolerance=tolerance,
+            depth=depth,
+        )
+        return medium(sources)
 
-class _Contrast(NamedTuple):
-    values: Tensor
-    method: str
-    depth: int
-    residual: float
+    def __repr__(self) -> str:
+        count = sum(weight.numel() for weight in self.parameters())
+        state = "trained" if self.sweeps.is_trained else "untrained"
+        return f"WaveModel({self.dims}D, {count:,} weights, {state})"
 
 
 class Medium:
-    def __init__(
-        self,
-        network: WaveNetwork,
-        acoustics: Acoustics,
-        tolerance: float | None = None,
-        depth: int | None = None,
-    ) -> None:
-        if acoustics.speed.ndim != network.dims:
-            raise InputError(
-                f"{acoustics.name} has {acoustics.speed.ndim} axes, "
-                f"but the model is for {network.dims}"
-            )
-        if depth is not None and (tolerance is not None or depth < 1):
-            raise InputError("give a tolerance or a depth of at least 1, not both")
-        self.tolerance = DEFAULT_TOLERANCE if tolerance is None else tolerance
-        if not TOLERANCES[0] <= self.tolerance <= TOLERANCES[1]:
-            raise InputError(f"the tolerance must lie between {TOLERANCES[0]} and {TOLERANCES[1]}")
-        self.network, self.acoustics, self.depth = network, acoustics, depth
-        single = (
-            self.tolerance >= _SINGLE_PRECISION_TOLERANCE
-            and (depth or 0) <= _SINGLE_PRECISION_DEPTH
-        )
-        self.potential = acoustics.potential(torch.complex64 if single else torch.complex128)
-        self.scatterer = Scatterer(acoustics.wavenumber, self.potential)
-        self.batch = self.scatterer.batch
-        strongest = (
-            torch.view_as_real(self.scatterer.potential).abs().max() / acoustics.wavenumber**2
-        )
-        self.factorise = bool(strongest > TRAINED_CONTRAST)
-        self.handed_over = False
-        self.bound: dict[bool, Context] = {}
-        coarse = CoarseSolver(self.scatterer, self.tolerance)
-        free = single and depth is None and not self.potential.requires_grad
-        self.coarse = coarse if free and not self.factorise and coarse.pays() else None
+    """One map at one frequency, ready for any number of sources. `WaveModel.prepare` makes it.
 
-    def __call__(self, sources: Any) -> Tensor:
-        """The total fields, by (source, *grid).
+    No call affects a later one, and threads may share a medium. Results are differentiable in the
+    speed, the attenuation and source densities, for the cost of one more solve.
 
-        `sources` are rows of coordinates in metres, or source densities shaped like the fields.
+    Attributes:
+        background: The speed outside the map, in m/s, as given or as read from the border.
+
+    Example:
+        ```python
+        import torch
+
+        import selfcompose
+
+        speed = torch.full((64, 64), 1500.0, requires_grad=True)
+        medium = selfcompose.load("usct").prepare(speed, spacing="0.5mm", frequency="500kHz")
+        data = medium.record([[-0.02, 0.0]], [[0.02, 0.0], [0.0, 0.02]])
+        data.abs().sum().backward()
+        assert speed.grad.shape == (64, 64)
+        ```
+    """
+
+    def __init__(self, acoustics: Acoustics, solver: WaveSolver) -> None:
+        self._acoustics, self._solver = acoustics, solver
+
+    @property
+    def background(self) -> float:
+        return self._acoustics.background
+
+    def __call__(self, sources: Field) -> Tensor:
+        """Solve for the whole fields.
+
+        Args:
+            sources: Unit point sources, as coordinates in metres from the map's centre, shaped
+                (source, axis). Or source densities, shaped (source, *grid).
+
+        Returns:
+            The total fields, complex and shaped (source, *grid).
         """
-        self.expect(len(sources))
-        if torch.as_tensor(sources).ndim == 2:
-            return self._in_batches(sources, lambda solution: solution.field())
-        densities = to_tensor(sources, self.potential.device)
-        if densities.shape[1:] != self.potential.shape:
-            raise InputError(f"the sources have shape {tuple(densities.shape)}, unlike the map")
-        parts = densities.to(self.potential.dtype).split(self.batch)
-        return torch.cat([self._radiate(part) for part in parts]) * self.acoustics.spacing**2
-
-    def record(self, sources: Any, receivers: Any) -> Tensor:
-        """The total fields by (source, receiver), both given as rows of coordinates in metres."""
-        points = self.acoustics.indices(receivers)
-        self.expect(len(sources))
-        return self._in_batches(sources, lambda solution: solution.at(points))
-
-    def expect(self, sources: int) -> None:
-        self.factorise |= sources >= _FACTORISE_FROM
-
-    def solve(self, sources: Points) -> Solution:
-        if self.factorise and self.coarse:
-            if solution := self.coarse.solve(sources):
-                return solution
-            self.coarse = None
-        incident = self.scatterer.incident(sources)
-        found = self._contrast(incident)
-        contrast = _Adjoint.apply(self.potential, incident, found.values, self)
-        return self.scatterer.solution(sources, contrast, *found[1:])
-
-    def _in_batches(self, sources: Any, read: Callable[[Solution], Tensor]) -> Tensor:
-        points = self.acoustics.indices(sources)
-        parts = [
-            read(self.solve(points[i : i + self.batch])) for i in range(0, len(points), self.batch)
-        ]
-        return torch.cat(parts) * self.acoustics.scale
-
-    def _radiate(self, densities: Tensor) -> Tensor:
-        scatterer = self.scatterer
-        water = scatterer.across(densities)
-        incident = water[:, *scatterer.slices].contiguous()
-        contrast = _Adjoint.apply(self.potential, incident, self._contrast(incident).values, self)
-        return water + scatterer.outwards(contrast)
-
-    @torch.no_grad()
-    def _contrast(self, incident: Tensor) -> _Contrast:
-        """Falls back from the sweeps to the factorisation, and from that to the reference."""
-        if self.handed_over:
-            values, steps, residual = self._reference.contrast(incident.to(torch.complex128))
-            return _Contrast(values.to(incident), "reference", steps, residual)
-        fits = factorised.fits(self.scatterer.potential)
-        factorise = self.factorise and fits
-        if factorise not in self.bound:
-            self.bound[factorise] = self.network.bind(self.scatterer, factorise)
-        medium, depth = self.bound[factorise], self.depth
-        if depth is not None:
-            state = loop.state_at(self.network, medium, incident, depth)
-        else:
-            try:
-                state, depth = loop.converge(
-                    self.network, medium, incident, self.tolerance, _MAX_DEPTH
-                )
-            except ConvergenceError:
-                self.handed_over, self.factorise = factorise or not fits, True
-                return self._contrast(incident)
-        values = self.network.read(medium, state)
-        residual = mixed_residual(self.scatterer, incident, values)
-        if not residual < torch.inf:
-            raise ConvergenceError(
-                "the field is not finite; give a tolerance in place of the depth"
+        acoustics, given = self._acoustics, to_tensor(sources, self._acoustics.speed.device)
+        if given.ndim <= 2:
+            solutions = self._solver.solve(acoustics.indices(given))
+            return torch.cat([solution.field() for solution in solutions]) * acoustics.scale
+        if given.shape[1:] != acoustics.speed.shape or not given.isfinite().all():
+            raise InputError(
+                f"source densities must be finite, and each shaped like the map, "
+                f"{tuple(acoustics.speed.shape)}; these have shape {tuple(given.shape)}"
             )
-        return _Contrast(values, "factorisation" if factorise else "sweeps", depth, residual)
+        return self._solver.radiate(given) * acoustics.spacing**2
 
-    @cached_property
-    def _reference(self) -> Reference:
-        potential = self.acoustics.potential(torch.complex128).detach()
-        scatterer = Scatterer(self.acoustics.wavenumber, potential, self.scatterer.box)
-        return Reference(scatterer, residual_for(self.tolerance))
+    def record(self, sources: Field, receivers: Field) -> Tensor:
+        """Solve for what receivers record. One call for many sources is faster than one for each.
+
+        Args:
+            sources: Coordinates in metres from the map's centre, shaped (source, axis).
+            receivers: Coordinates likewise, shaped (receiver, axis).
+
+        Returns:
+            The total fields, complex and shaped (source, receiver).
+        """
+        acoustics = self._acoustics
+        solutions = self._solver.solve(acoustics.indices(sources), acoustics.indices(receivers))
+        return torch.cat([s.data for s in solutions if s.data is not None]) * acoustics.scale
+
+    def __repr__(self) -> str:
+        acoustics, solver = self._acoustics, self._solver
+        goal = f"depth {solver.depth}" if solver.depth else f"tolerance {solver.tolerance:g}"
+        return (
+            f"Medium({'x'.join(map(str, acoustics.speed.shape))} points at "
+            f"{1e3 * acoustics.spacing:g} mm, {acoustics.frequency / 1e3:g} kHz, "
+            f"background {self.background:g} m/s, method {solver.method}, {goal})"
+        )
 
 
-class _Adjoint(torch.autograd.Function):
-    """Attaches gradients to solved contrast sources. By reciprocity they cost one forward solve."""
+def _from_format_1(model: WaveModel, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    """Rename weights that were saved in format 1, whether in a checkpoint or in a run's state.
 
-    @staticmethod
-    def forward(
-        ctx: Any, potential: Tensor, incident: Tensor, contrast: Tensor, medium: Medium
-    ) -> Tensor:
-        ctx.medium = medium
-        ctx.save_for_backward(incident, contrast)
-        return contrast.view_as(contrast)
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (incident, contrast), green = ctx.saved_tensors, ctx.medium.scatterer.green
-        probe = gradient.conj_physical().contiguous()
-        adjoint = ctx.medium._contrast(probe).values
-        by_potential = None
-        if ctx.needs_input_grad[0]:
-            by_potential = (
-                ((probe + green(adjoint)) * (incident + green(contrast))).sum(dim=0).conj()
-            )
-        return by_potential, adjoint.conj(), None, None
+    That format nested the sweeps more deeply, beside `units` that were always the identity.
+    """
+    for key in [key for key in state if key.startswith(prefix)]:
+        name = key.removeprefix(prefix).removeprefix("network.").removeprefix("backbone.")
+        weight = state.pop(key)
+        if not name.startswith("units."):
+            state[prefix + name] = weight

@@ -1,4 +1,9 @@
-"""One frequency's misfit as a function of the contrast (c₀ / c)² - 1 on a block of the image."""
+"""One frequency's misfit and its gradient, as functions of the contrast (c₀ / c)² - 1.
+
+The fields come from one composition of the wave solver that `simulate` uses. The gradient is that
+of the adjoint-state method (Pratt, 1999). Every element's field is solved for, and by reciprocity
+those are the adjoint fields too, so the gradient needs no further solve.
+"""
 
 from functools import cached_property
 from math import ceil, pi
@@ -9,17 +14,27 @@ import torch
 from scipy.spatial.distance import cdist
 from torch import Tensor
 
+from selfcompose.core.resampling import sinc_matrix
 from selfcompose.io.arrays import Values
 from selfcompose.ultrasound.inversion.curvature import curvature_bound
 from selfcompose.ultrasound.inversion.recording import Recording, amplitudes
 from selfcompose.ultrasound.waves.factorised import FactorisedGreen
-from selfcompose.ultrasound.waves.sources import green, point_fields
+from selfcompose.ultrasound.waves.iteration import Context, compose_once
+from selfcompose.ultrasound.waves.scattering import Scatterer
+from selfcompose.ultrasound.waves.sources import green
 
 _POINTS_PER_WAVELENGTH = 4.6
 """In the background. Each frequency is solved on its own grid, with an error of about 0.3 %."""
 _BATCH = 32
+"""The elements that are solved for at once, as in `simulate`."""
 _LOBES = 12
+"""The reach of the sinc between the image's grid and the solver's, in cells of the coarser."""
+_KAISER_BETA = 4.5
+"""The shape of its window. It is mild, since the image's finest detail matters more than ripple."""
 _CHUNK = 8192
+"""The grid points that the gradient is summed over at once, so that the work stays in cache."""
+_LEAST_PAIRS = 32
+"""With no more pairs measured in both directions, noise cannot be told from a misfit."""
 
 
 class Evaluation(NamedTuple):
@@ -34,10 +49,18 @@ class Evaluation(NamedTuple):
 
 
 class Misfit:
+    """Call it with the contrast on a block of the image.
+
+    Args:
+        recording: The scan.
+        number: The index of the frequency.
+        axes: The block's coordinates along each axis, in metres.
+        spacing: Between the image's points, in metres.
+    """
+
     def __init__(
         self, recording: Recording, number: int, axes: list[Values], spacing: float
     ) -> None:
-        """`axes` are the block's coordinates in metres."""
         self.recording, self.number, self.axes, self.spacing = recording, number, axes, spacing
         self.data = recording.data[number]
         cell = recording.background / recording.frequencies[number] / _POINTS_PER_WAVELENGTH
@@ -52,6 +75,7 @@ class Misfit:
         model = scattered[sources] + green(
             cdist(self.points[sources], self.points), self.wavenumber, 2
         )
+        # The gains minimise the misfit, so their own change adds nothing to its gradient.
         gains = amplitudes(self.data, model, used)
         residual = used * (gains * model - self.data)
         weights = np.zeros_like(scattered)
@@ -71,15 +95,16 @@ class Misfit:
 
         The data are symmetric, so only half of them are summed.
         """
-        potential = potential.to(torch.complex64)
         box = tuple(map(range, potential.shape))
-        approximate = FactorisedGreen(self.wavenumber, potential)
-        fields, blocks = point_fields(self.points, box, self.wavenumber, potential), []
+        scatterer = Scatterer(self.wavenumber, potential, box)
+        context = Context(scatterer, FactorisedGreen(self.wavenumber, scatterer.potential))
+        fields, blocks = scatterer.incident(self.points), []
         size = ceil(len(fields) / ceil(len(fields) / _BATCH))
         for start in range(0, len(fields), size):
             batch = fields[start : start + size]
-            scattered = approximate(potential * batch)
-            contrast = (scattered + batch).mul_(potential)
+            contrast, scattered = compose_once(context, batch)
+            # From `start` on, the fields are still the incident ones, which are the weights with
+            # which those elements receive.
             block = fields[start:].flatten(1) @ contrast.flatten(1).T
             blocks.append(torch.nn.functional.pad(block, (0, 0, start, 0)))
             batch += scattered
@@ -87,34 +112,42 @@ class Misfit:
         return fields.flatten(1), (lower + lower.tril(-1).T).numpy().astype(complex)
 
     def _unexplained(self, residual: Values, gains: Values, model: Values) -> float:
+        """Noise differs between the two directions of a path, so it cancels in their product."""
         sources = self.recording.sources
         both = self.recording.used[:, sources] & self.recording.used[:, sources].T
         pairs = (residual * gains.conj())[:, sources]
         signal = (model * np.abs(gains) ** 2)[:, sources]
         shared, whole = (np.sum(both * x * x.T.conj()).real for x in (pairs, signal))
-        return float(max(shared, 0) / whole) ** 0.5 if both.sum() > _BATCH else 0.0
+        return float(max(shared, 0) / whole) ** 0.5 if both.sum() > _LEAST_PAIRS else 0.0
 
     @cached_property
     def curvature(self) -> Tensor:
+        """An upper bound on the misfit's curvature, which preconditions the descent."""
         return curvature_bound(self.recording, self.number, self.axes, self.spacing)
 
 
 def _quadratic_form(fields: Tensor, weights: Tensor) -> Tensor:
-    """Σ weights[s, e] fields[s] fields[e]. By reciprocity the adjoint fields are these too."""
+    """The sum of weights[s, e] fields[s] fields[e] over all pairs of elements, at each point."""
+    # The product is symmetric in s and e, so folding the weights onto a triangle halves the work.
     upper = (weights + weights.T).triu() - weights.diag().diag()
-    sums = [
-        sum(
-            (part[s : s + 2 * _BATCH] * (upper[s : s + 2 * _BATCH, s:] @ part[s:])).sum(dim=0)
-            for s in range(0, len(part), 2 * _BATCH)
-        )
-        for part in fields.split(_CHUNK, dim=1)
-    ]
-    return torch.cat(list(map(torch.as_tensor, sums)))
+    sums = []
+    for part in fields.split(_CHUNK, dim=1):
+        total = torch.zeros_like(part[0])
+        for start in range(0, len(part), 2 * _BATCH):
+            rows = slice(start, start + 2 * _BATCH)
+            total += (part[rows] * (upper[rows, start:] @ part[start:])).sum(dim=0)
+        sums.append(total)
+    return torch.cat(sums)
 
 
 def _resampling(positions: Values, spacing: float, cell: float) -> Tensor:
-    """From the image's points to the solver's, keeping what the coarser of them can hold."""
-    width = max(spacing, cell)
-    offsets = (cell * np.arange(ceil(positions[-1] / cell) + 1)[:, None] - positions) / width
-    taps = np.sinc(offsets) * np.sinc(offsets / _LOBES) * (np.abs(offsets) < _LOBES)
-    return torch.tensor(taps * spacing / width, dtype=torch.float32)
+    """The matrix from the image's points to the solver's, along one axis.
+
+    It keeps the wavenumbers that the coarser of the two grids can hold.
+    """
+    count = ceil(positions[-1] / cell) + 1
+    if cell >= spacing:
+        spread = sinc_matrix(torch.tensor(positions / cell), count, _LOBES, _KAISER_BETA)
+        return spread.T * (spacing / cell)
+    nodes = torch.arange(count, dtype=torch.float64) * (cell / spacing)
+    return sinc_matrix(nodes, len(positions), _LOBES, _KAISER_BETA)

@@ -1,1 +1,1 @@
-"""The wave backbone, and the learned sweeps from which it takes its corrections."""
+"""The learned sweeps, which are the wave model's only weights, and how they are trained."""

@@ -1,11 +1,16 @@
 """A medium's approximate Green's operator, by one-way marching along each axis in turn.
 
-Tissue scatters mostly forwards, and a march follows that exactly. Each axis takes the waves within
-its cone, and hands all else that the medium sent out to the next axis. Waves that go one way fill a
-narrow band of wavenumbers along the axis, so a march needs under two rows a wavelength.
+Soft tissue scatters mostly forwards. So a wave can be followed row by row, with no linear system to
+solve: in the wavenumber domain the background carries it to the next row, where the medium scatters
+it. That is the split-step Fourier method (Feit and Fleck, 1978; Stoffa and others, 1990).
+
+A march serves the waves within a cone about its axis. What lies outside the cone, with what the
+medium scattered there, becomes the source of the next axis's march. Waves that go one way fill only
+a narrow band of wavenumbers along the axis, so a march needs under two rows for each wavelength.
+
+This file applies the marches. `sweeps.py` computes their tables.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -13,12 +18,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from selfcompose.core.resampling import from_spectrum, low_spectrum
+
 
 class Band(NamedTuple):
-    """The part of a spectrum that a march's rows hold, by (wavenumber, direction)."""
+    """The part of a spectrum that a march's rows hold, shaped (wavenumber, direction)."""
 
     bins: Tensor
+    """Its indices in the spectrum along the march's axis."""
     weights: Tensor
+    """A filter, times the phase that moves the first row to where the march begins."""
 
     def cut(self, spectrum: Tensor) -> Tensor:
         return spectrum[self.bins] * self.weights
@@ -30,18 +39,22 @@ class Kernel(NamedTuple):
     advance: Tensor
     """What one step multiplies a wave by."""
     emit: Tensor
+    """The amplitude of the wave that a unit source sends out."""
     near: Tensor
-    """Added on the next row alone."""
+    """A correction that is added on the next row alone."""
 
 
 class March(NamedTuple):
+    """The tables for marching along one axis, in both directions at once."""
+
     band: Band
     kernel: Kernel
     own: complex
     """The field of a row of sources on that row."""
     gains: Tensor
+    """1 / (1 - own V), which sums a row's scattering of its own field."""
     screens: Tensor
-    """These two are the medium, by (row, direction, 1, *transverse)."""
+    """V times the gains. Both are shaped (row, direction, 1, *transverse)."""
     remainder: Tensor
     """The part of the background's Green's function that no wave carries, as a multiplier."""
     leftover: Tensor
@@ -50,14 +63,18 @@ class March(NamedTuple):
 
 @dataclass(frozen=True)
 class SweptGreen:
+    """Takes sources to roughly their field in the medium, both shaped (source, *box)."""
+
     wavenumber: float
     padded: list[int]
+    """The box's shape with its absorbing margin, which is the period of the transforms."""
     potential: Tensor
-    """On a coarse grid over the padded box, and over the wavenumber squared."""
+    """V / k₀², on a coarse grid over the padded box."""
     marches: list[March]
 
     def __call__(self, sources: Tensor) -> Tensor:
         axes = tuple(range(1, sources.ndim))
+        # The sources that no march has served yet, and the field so far, both as spectra.
         remaining = low_spectrum(sources.to(torch.complex64), self.padded, self.potential.shape)
         field = torch.zeros_like(remaining)
         for axis, march in enumerate(self.marches, start=1):
@@ -65,20 +82,21 @@ class SweptGreen:
             waves = waves.addcmul(march.remainder, remaining)
             field.add_(waves, alpha=self.wavenumber**-2)
             if axis < len(self.marches):
-                sent = self.potential * torch.fft.ifftn(waves, dim=axes)
-                remaining = march.leftover * (remaining + torch.fft.fftn(sent, dim=axes))
-        return _values(field, self.padded, sources.shape[1:]).to(sources.dtype)
+                scattered = self.potential * torch.fft.ifftn(waves, dim=axes)
+                remaining = march.leftover * (remaining + torch.fft.fftn(scattered, dim=axes))
+        return from_spectrum(field, self.padded, sources.shape[1:]).to(sources.dtype)
 
 
 def _march(spectrum: Tensor, march: March) -> Tensor:
-    """Both directions at once. `spectrum` and the result are by (axial, source, *transverse)."""
+    """From the spectrum of sources to that of their waves, both (axial, source, *transverse)."""
     across = tuple(range(2, spectrum.ndim))
     axes = (0, *(axis + 1 for axis in across))
-    # In the plane the cost of a call is all that counts, and these are the cheaper calls.
+    # A row in 2D is so short that the overhead of a call dominates, and `fft` has less than `fftn`.
     forth, back = torch.fft.fft, torch.fft.ifft
     if len(across) > 1:
         forth, back = partial(torch.fft.fftn, dim=across), partial(torch.fft.ifftn, dim=across)
     sources = march.gains * torch.fft.ifftn(march.band.cut(spectrum), dim=axes, norm="forward")
+    # `field` is what arrives at a row, and `carried` is the spectrum of all waves under way.
     field = carried = torch.zeros_like(sources[0])
     (advance, emit, near), rows = march.kernel, []
     for given, screen in zip(sources.unbind(), march.screens.unbind(), strict=True):
@@ -90,25 +108,3 @@ def _march(spectrum: Tensor, march: March) -> Tensor:
     waves = torch.fft.fftn(fields, dim=axes, norm="forward") * march.band.weights.conj_physical()
     result = spectrum.new_zeros(spectrum.shape)
     return result.index_add_(0, march.band.bins.flatten(), waves.flatten(0, 1))
-
-
-def low_spectrum(fields: Tensor, period: Sequence[int], size: Sequence[int]) -> Tensor:
-    """The lowest `size` Fourier coefficients of the last axes, padded with zeros to `period`."""
-    for axis in range(-1, -len(size) - 1, -1):
-        fields = _resized(torch.fft.fft(fields, period[axis], axis, "forward"), axis, size[axis])
-    return fields
-
-
-def _values(spectrum: Tensor, period: Sequence[int], size: Sequence[int]) -> Tensor:
-    """The first `size` values of a Fourier series over `period` points."""
-    for axis in range(-len(size), 0):
-        whole = torch.fft.ifft(_resized(spectrum, axis, period[axis]), dim=axis, norm="forward")
-        spectrum = whole.narrow(axis, 0, size[axis])
-    return spectrum
-
-
-def _resized(spectrum: Tensor, axis: int, size: int) -> Tensor:
-    half, gap = min(spectrum.shape[axis], size) // 2, list(spectrum.shape)
-    gap[axis] = size - 2 * half
-    low, high = spectrum.narrow(axis, 0, half), spectrum.narrow(axis, -half, half)
-    return torch.cat([low, low.new_zeros(gap), high], axis)

@@ -1,58 +1,75 @@
-"""A plane medium's approximate Green's operator, by factorising the compact stencil."""
+"""A 2D medium's approximate Green's operator, by a direct solve of the compact stencil.
+
+It has no learned weights. Its set-up costs more than that of the sweeps, and each source less.
+"""
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from selfcompose.core.limits import FACTORISED_POINTS
 from selfcompose.ultrasound.waves.dissection import Dissection, dissectable
 from selfcompose.ultrasound.waves.stencil import CompactStencil, cell_matrices, corner_values
 
-MAX_POINTS = 2**22
-"""The factors take about a kilobyte for each point."""
+# The absorbing layer's constants were set by trial, against the integral equation.
+_LAYER_WAVELENGTHS = 1.5
+"""The thickness of the absorbing layer."""
 _LAYER_CELLS = (12, 48)
-"""Within these, the absorbing layer is one and a half wavelengths thick."""
+"""The least and the most that this may come to."""
 _LAYER_DECAY = 7.0
-"""Nepers, on the way through the absorbing layer."""
+"""How much a wave fades on its way straight through the layer, in nepers."""
 
 
 def fits(potential: Tensor) -> bool:
-    return potential.ndim == 2 and potential.numel() <= MAX_POINTS
+    """Whether a scatterer can be factorised."""
+    return potential.ndim == 2 and potential.numel() <= FACTORISED_POINTS
 
 
 class FactorisedGreen:
+    """Takes sources to their field in the medium, both shaped (source, *box).
+
+    The stencil's L / M stands for -Δ - k₀². So with (L - V M) t = sources, the field is M t.
+    """
+
     def __init__(self, wavenumber: float, potential: Tensor) -> None:
         potential = potential.to(torch.complex64)
         stencil = CompactStencil(wavenumber, potential)
-        layer = int(np.clip(3 * np.pi / wavenumber, *_LAYER_CELLS))
-        cells = [dissectable(size + 1 + 2 * layer) for size in potential.shape]
-        starts = [
-            (count + 1 - size) // 2 for count, size in zip(cells, potential.shape, strict=True)
-        ]
-        box = tuple(range(s, s + size) for s, size in zip(starts, potential.shape, strict=True))
-        grown = tuple(range(axis.start - 1, axis.stop + 1) for axis in box)
-        widths = [
-            _widths(*side, wavenumber).to(potential) for side in zip(cells, grown, strict=True)
-        ]
+
+        # The scatterer's box lies in the middle of a grid, whose margin is the absorbing layer.
+        layer = int(np.clip(_LAYER_WAVELENGTHS * 2 * np.pi / wavenumber, *_LAYER_CELLS))
+        box, touched, widths = [], [], []
+        for size in potential.shape:
+            cells = dissectable(size + 1 + 2 * layer)
+            start = (cells + 1 - size) // 2
+            box.append(range(start, start + size))
+            touched.append(slice(start - 1, start + size))
+            clear = range(start - 1, start + size + 1)
+            widths.append(_stretched_widths(cells, clear, wavenumber).to(potential))
+
+        # L in every cell, less V M in those that touch the box.
         matrices = cell_matrices(stencil.operator, widths)
         mass = cell_matrices(stencil.mass, [potential.new_ones(1)] * 2)[0, 0]
-        inside = -corner_values(functional.pad(potential, [1] * 4))[..., None] * mass
-        matrices[tuple(slice(axis.start, axis.stop - 1) for axis in grown)] += inside
-        self.dissection = Dissection(matrices, box)
+        corners = corner_values(functional.pad(potential, [1] * 4))
+        matrices[*touched] -= corners[..., None] * mass
+        self.dissection = Dissection(matrices, tuple(box))
+
+        # M as nine taps. A node shares four cells with itself, and two with an edge's neighbour.
         centre, edge, _, corner = mass[0].real.tolist()
         taps = [corner, 2 * edge, corner, 2 * edge, 4 * centre, 2 * edge, corner, 2 * edge, corner]
         self.mass = potential.real.new_tensor(taps).repeat(potential.numel(), 1)
 
     def __call__(self, sources: Tensor) -> Tensor:
-        """With (L - V M) t = sources, the field is M t."""
         return self.dissection.solve(sources.to(torch.complex64), self.mass).to(sources.dtype)
 
 
-def _widths(cells: int, clear: range, wavenumber: float) -> Tensor:
-    """Cell sizes that turn complex outside the nodes `clear`: a perfectly matched layer."""
+def _stretched_widths(cells: int, clear: range, wavenumber: float) -> Tensor:
+    """Cell sizes that turn complex outside the nodes `clear`, as the cube of the depth.
+
+    That is a perfectly matched layer (Bérenger, 1994), in the form of Chew and Weedon (1994).
+    """
     centres = torch.arange(cells) + 0.5
     thickness = min(clear.start, cells + 1 - clear.stop)
-    depth = (
-        torch.maximum(clear.start - centres, centres - (clear.stop - 1)).clamp(min=0) / thickness
-    )
+    outside = torch.maximum(clear.start - centres, centres - (clear.stop - 1))
+    depth = outside.clamp(min=0) / thickness
     return 1 + 4j * _LAYER_DECAY / (wavenumber * thickness) * depth**3

@@ -1,8 +1,12 @@
-"""Convolution with the background's outgoing Green's function."""
+"""Convolution with the background's outgoing Green's function, by FFT.
+
+The kernel is that of Vico, Greengard and Ferrando (2016). It is exact for any source that the grid
+resolves, so waves suffer no grid dispersion and need no absorbing layer.
+"""
 
 from collections.abc import Sequence
 from functools import lru_cache, partial
-from math import hypot, pi
+from math import ceil, hypot, pi
 from typing import Any
 
 import numpy as np
@@ -13,21 +17,35 @@ from torch import Tensor
 
 from selfcompose.ultrasound.waves import radial
 
-Box = tuple[range, ...]
+type Box = tuple[range, ...]
 """A block of grid points, by its indices on each axis."""
 
 _FAST_FACTORS = (1, 3, 5, 7, 9, 15, 21, 25, 35, 45)
+"""The odd factors of the FFT lengths that are used. Large or many odd factors are slow."""
 _TABLE_STEP = 0.05
-"""Radians of the oscillation of the kernel's transform."""
+"""Between entries in the table of the kernel's transform, in radians of its oscillation.
+
+A test holds the tabulated kernel to 3e-6.
+"""
+_MARGIN = 8
+"""In cells, between the farthest offset that is used and the radius where the kernel is cut off."""
+
+
+def next_doubling(least: int, bases: Sequence[int], doublings: int) -> int:
+    """The first number from `least` on that is one of `bases`, doubled at least so many times."""
+    return min(base << max(doublings, (ceil(least / base) - 1).bit_length()) for base in bases)
 
 
 def fast_length(least: int) -> int:
     """The first length from `least` on that is a power of two times a small odd factor."""
-    return min(odd << max(2, (-(-least // odd) - 1).bit_length()) for odd in _FAST_FACTORS)
+    return next_doubling(least, _FAST_FACTORS, 2)
 
 
 class GreenConvolution:
-    """Takes sources on one box to their field on another, by FFT, with no wrap-around."""
+    """Takes sources on one box to their field on another, with no wrap-around.
+
+    It works in the precision of `like`, and on its device.
+    """
 
     def __init__(self, wavenumber: float, source: Box, target: Box, like: Tensor) -> None:
         self.shape = tuple(map(len, target))
@@ -55,23 +73,32 @@ class GreenConvolution:
 def _spectrum(
     wavenumber: float, offsets: tuple[tuple[int, int, int], ...], dtype: torch.dtype
 ) -> Tensor:
-    """On each axis, `offsets` holds the least, the one between the first points, and the end."""
+    """The FFT of the kernel, laid out so that a circular convolution gives the plain one.
+
+    An offset is a target's index less a source's. On each axis, `offsets` holds the least, the one
+    between the boxes' first points, and one past the greatest.
+    """
     reach = [max(abs(low), abs(stop - 1)) for low, _, stop in offsets]
     kernel = _band_limited_kernel(wavenumber, reach, dtype == torch.complex128)
     for axis, (low, first, stop) in reversed(list(enumerate(offsets))):
         length = fast_length(stop - low)
         wrapped = low + (np.arange(length) + first - low) % length
+        # The kernel is even. Offsets beyond its reach fall on the padding, so any value will do.
         kernel = kernel.take(np.abs(wrapped), axis, mode="clip")
-        kernel = fft.fft(kernel, None, axis, "forward", True, torch.get_num_threads())
+        kernel = fft.fft(
+            kernel, axis=axis, norm="forward", overwrite_x=True, workers=torch.get_num_threads()
+        )
     return torch.from_numpy(kernel)
 
 
 def _band_limited_kernel(wavenumber: float, reach: Sequence[int], double: bool) -> NDArray[Any]:
-    """At offsets 0 to `reach` on each axis, by the method of Vico, Greengard and Ferrando (2016).
+    """The kernel at the offsets from 0 to `reach` on each axis.
 
-    The Green's function cut off beyond the box has a smooth transform, known in closed form.
+    The Green's function has a singular transform. Cut off beyond the largest distance that occurs,
+    it gives the same fields, and its transform is smooth and known in closed form.
     """
-    radius = hypot(*reach) + 8
+    radius = hypot(*reach) + _MARGIN
+    # Half of a period long enough that the kernel's periodic copies stay clear of the offsets.
     halves = [fft.next_fast_len(int(side + radius) // 2 + 5, real=True) for side in reach]
     squares = [(pi * np.arange(half + 1) / half) ** 2 for half in halves]
     transform = partial(_truncated_transform, k=wavenumber, radius=radius, dims=len(reach))
@@ -92,6 +119,7 @@ def _band_limited_kernel(wavenumber: float, reach: Sequence[int], double: bool) 
 def _truncated_transform(
     s: NDArray[Any], k: float, radius: float, dims: int
 ) -> NDArray[np.complex128]:
+    """The Fourier transform of the Green's function cut off at `radius`, at wavenumbers `s`."""
     x, y = radius * s, radius * k
     if dims == 2:
         h0, h1 = special.hankel1([0, 1], y)
@@ -100,5 +128,6 @@ def _truncated_transform(
     else:
         top = 1 - np.exp(1j * y) * (np.cos(x) - 1j * y * np.sinc(x / pi))
         limit = (0.5j * radius - np.expm1(2j * y) / (4 * k)) / k
+    # At s = k the formula is zero over zero, and takes its limit.
     removable = np.abs(x - y) < 1e-7
     return np.where(removable, limit, top / np.where(removable, 1, s**2 - k**2))

@@ -1,10 +1,12 @@
 """The paper's equation 47: the map's edge is a boundary, with ∂ₙu - iku = 0 on it.
 
 That condition is a reflecting wall covered by a thin absorbing sheet, of potential 2ik. So the
-compact stencil needs no boundary formula of its own, and keeps its accuracy at every angle.
+compact stencil needs no boundary formula of its own, and keeps its accuracy at every angle. The
+sparse system is solved directly, by SuperLU.
 """
 
-from functools import reduce
+from collections.abc import Iterator
+from functools import partial, reduce
 from math import prod
 from typing import Any
 
@@ -16,54 +18,56 @@ from scipy.sparse.linalg import splu
 from torch import Tensor
 
 from selfcompose.core.errors import ConvergenceError, InputError
+from selfcompose.core.limits import IMPEDANCE_POINTS
+from selfcompose.core.resampling import lagrange_weights
 from selfcompose.ultrasound.waves.solution import Solution
 from selfcompose.ultrasound.waves.sources import Points
 from selfcompose.ultrasound.waves.stencil import CompactStencil, cell_matrices, corner_values
 
-MAX_POINTS = {2: 2**21, 3: 2**17}
+_BATCH = 16
+"""Sources that are solved at once."""
 _INTERPOLATION_POINTS = 12
+"""On each axis, for an element between grid points. It keeps that error below the stencil's."""
 _LARGEST_RESIDUAL = 1e-8
+"""A sound LU in double precision leaves far less, so more means that its pivots failed."""
+_PIVOT_THRESHOLD = 0.01
+"""SuperLU keeps a diagonal pivot down to this share of its column, and with it a sparse order."""
 
 
 class Impedance:
-    batch = 16
+    """A `Solver` for one medium. `potential` is V = k² - k₀² on the whole map."""
 
     def __init__(self, wavenumber: float, potential: Tensor) -> None:
         self.shape, dims = tuple(potential.shape), potential.ndim
-        if potential.numel() > MAX_POINTS[dims]:
+        if potential.numel() > IMPEDANCE_POINTS[dims]:
             raise InputError(
-                f"the impedance boundary takes at most {MAX_POINTS[dims]:,} points in {dims}D"
+                f"the impedance boundary takes at most {IMPEDANCE_POINTS[dims]:,} points in {dims}D"
             )
         potential = potential.detach().to("cpu", torch.complex128)
-        stencil = CompactStencil(wavenumber, potential)
-        walls = reduce(
-            np.add.outer, [np.isin(np.arange(n), (0, n - 1)) * 1 for n in self.shape]
-        ).ravel()
-        values = potential.numpy().ravel()
+        stencil, values = CompactStencil(wavenumber, potential), potential.numpy().ravel()
+        # The number of walls that each node lies on: one on a side, and more in a corner.
+        at_ends = [np.isin(np.arange(size), (0, size - 1)).astype(int) for size in self.shape]
+        walls = reduce(np.add.outer, at_ends).ravel()
+        self.volumes = 0.5**walls
         sheet = 2j * np.sqrt(wavenumber**2 + values) * walls
         # A sheet's own near field is no part of the wave, so its nodes are off by this factor.
         self.wave_share = 1 / (1 + stencil.self_term * sheet)
-        self.volumes = 0.5**walls
         operator, self.mass = (_assemble(w, self.shape) for w in (stencil.operator, stencil.mass))
-        self.matrix = (
-            operator - self.mass @ sparse.diags(values + sheet * self.wave_share)
-        ).tocsc()
+        with_sheet = sparse.diags(values + sheet * self.wave_share)
+        self.matrix = (operator - self.mass @ with_sheet).tocsc()
         self.factors = splu(
-            self.matrix, "MMD_AT_PLUS_A", diag_pivot_thresh=0.01, options={"SymmetricMode": True}
+            self.matrix, "MMD_AT_PLUS_A", _PIVOT_THRESHOLD, options={"SymmetricMode": True}
         )
 
-    def expect(self, sources: int) -> None:
-        """One factorisation suits any amount of work."""
-
-    def solve(self, sources: Points) -> Solution:
-        fields, residual = self.fields(self._sampler(sources).toarray() / self.volumes)
-        return Solution(
-            lambda: torch.from_numpy(fields.reshape(-1, *self.shape)),
-            lambda points: torch.from_numpy(fields @ self._sampler(points).T),
-            "reference",
-            1,
-            residual,
-        )
+    def solve(self, sources: Points, receivers: Points | None = None) -> Iterator[Solution]:
+        sampler = None if receivers is None else self._sampler(receivers)
+        for start in range(0, len(sources), _BATCH):
+            # A point source is the transpose of a receiver, which keeps the data reciprocal.
+            densities = self._sampler(sources[start : start + _BATCH]).toarray() / self.volumes
+            fields, residual = self.fields(densities)
+            data = None if sampler is None else torch.from_numpy(fields @ sampler.T)
+            field = partial(torch.from_numpy, fields.reshape(-1, *self.shape))
+            yield Solution(field, data, "reference", 1, residual)
 
     def fields(self, densities: NDArray[Any]) -> tuple[NDArray[Any], float]:
         """The fields of rows of source density on the flattened grid, and their residual."""
@@ -75,30 +79,27 @@ class Impedance:
         return solutions.T * self.wave_share, residual
 
     def _sampler(self, points: Points) -> Any:
+        """The sparse matrix that interpolates a flattened field at `points`."""
         if (points < -1e-6).any() or (points > np.subtract(self.shape, 1 - 1e-6)).any():
             raise InputError("with the impedance boundary, every element must lie within the map")
-        return sparse.vstack(
-            [
-                reduce(sparse.kron, map(_interpolation, point, self.shape, strict=True))
-                for point in points
-            ],
-            "csr",
-        )
+        rows = [reduce(sparse.kron, map(_axis_sampler, p, self.shape, strict=True)) for p in points]
+        return sparse.vstack(rows, "csr")
 
 
-def _interpolation(position: float, size: int) -> Any:
-    """Lagrange's weights on the nearest points."""
-    count = min(_INTERPOLATION_POINTS, size, 2 * int(min(position, size - 1 - position)) + 6)
-    nodes = np.arange(count) + np.clip(int(position) + 1 - count // 2, 0, size - count)
-    weights = [np.prod([(position - m) / (n - m) for m in nodes if m != n]) for n in nodes]
-    return sparse.csr_matrix((weights, ([0] * count, nodes)), (1, size))
+def _axis_sampler(position: float, size: int) -> Any:
+    """A sparse row that interpolates along one axis."""
+    # Near a wall the points lie mostly on one side, where a high degree would oscillate.
+    to_wall = int(min(position, size - 1 - position))
+    count = min(_INTERPOLATION_POINTS, size, 2 * to_wall + _INTERPOLATION_POINTS // 2)
+    first = int(np.clip(int(position) + 1 - count // 2, 0, size - count))
+    nodes = range(first, first + count)
+    return sparse.csr_matrix((lagrange_weights(position, nodes), ([0] * count, nodes)), (1, size))
 
 
 def _assemble(weights: list[float], shape: tuple[int, ...]) -> Any:
+    """The sparse matrix of a stencil with reflecting walls, as the sum of its cells' matrices."""
     cells = cell_matrices(weights, [torch.ones(size - 1, dtype=torch.float64) for size in shape])
     nodes = corner_values(torch.arange(prod(shape)).view(shape))
-    ends = (
-        index.expand_as(cells).flatten().numpy()
-        for index in (nodes[..., None], nodes[..., None, :])
-    )
-    return sparse.csr_matrix((cells.flatten().numpy(), tuple(ends)))
+    rows = nodes[..., :, None].expand_as(cells).flatten().numpy()
+    columns = nodes[..., None, :].expand_as(cells).flatten().numpy()
+    return sparse.csr_matrix((cells.flatten().numpy(), (rows, columns)))

@@ -1,65 +1,74 @@
-"""The reference solver for the open domain: double precision, and no learning."""
+"""The reference solver for the open domain. It learns nothing, and extrapolates nothing.
 
-from functools import cached_property
+It minimises the true residual by the generalised conjugate residual method, with a long memory and
+in double precision, and it stops on that residual.
+"""
 
-import torch
+from collections.abc import Callable
+from typing import NamedTuple
+
 from torch import Tensor
 
 from selfcompose.core import krylov
 from selfcompose.core.errors import ConvergenceError
-from selfcompose.ultrasound.waves import factorised
 from selfcompose.ultrasound.waves.scattering import Scatterer
-from selfcompose.ultrasound.waves.solution import Solution
-from selfcompose.ultrasound.waves.sources import Points
+
+DEFAULT_TOLERANCE = 1e-7
+"""On the field's error. It gives a residual of 1e-10."""
+RESIDUAL_PER_ERROR = 1e-3
+"""The residual to stop at, over the tolerance. Strong scattering makes the error much larger."""
+MAX_DEPTH = 10_000
+"""More steps than the rule on stalling allows at any tolerance, so that rule is what decides."""
 
 _HISTORY_BYTES = 2**30
+"""The memory for past directions. The more are kept, the fewer steps are needed."""
+_LEAST_MEMORY = 8
+"""The directions that are kept however large they are."""
 _STALL_STEPS = 200
 """The solve is given up when so many steps fail to halve the residual."""
 
 
-def residual_for(error: float | None) -> float:
-    """The residual to stop at. In strongly scattering media, the error is many times larger."""
-    return 1e-3 * (error or 1e-7)
+class Context(NamedTuple):
+    scatterer: Scatterer
+    approximate: Callable[[Tensor], Tensor] | None
+    """An approximate Green's operator of the medium, as a preconditioner."""
 
 
-class Reference:
-    """Minimises the true residual. In the plane, a factorised stencil speeds that up."""
+class State(NamedTuple):
+    iterate: krylov.Iterate
+    size: krylov.Sizes
+    """The norm of each right-hand side."""
+    residuals: tuple[krylov.Sizes, ...] = ()
+    """The relative residuals after the most recent steps."""
 
-    def __init__(self, scatterer: Scatterer, tolerance: float = 1e-10) -> None:
-        self.scatterer, self.tolerance = scatterer, tolerance
-        self.batch = max(1, scatterer.batch // 4) if len(scatterer.box) == 2 else 1
 
-    def expect(self, sources: int) -> None:
-        """One set-up suits any amount of work."""
+class ReferenceIteration:
+    """A `loop.ConvergentIteration` from incident fields to contrast sources, both on the box."""
 
-    def solve(self, sources: Points) -> Solution:
-        contrast, steps, residual = self.contrast(self.scatterer.incident(sources))
-        return self.scatterer.solution(sources, contrast, "reference", steps, residual)
+    def start(self, context: Context, incident: Tensor) -> State:
+        load = context.scatterer.potential * incident
+        size = krylov.sizes(load)
+        return State(krylov.start(load), size + (size == 0))
 
-    def contrast(self, incident: Tensor) -> tuple[Tensor, int, float]:
-        """The contrast sources, the steps taken, and the worst relative residual."""
-        potential = self.scatterer.potential
-        iterate = krylov.start(potential * incident)
-        sizes, residuals = krylov.norm(iterate.residual), [1.0]
-        memory = max(8, _HISTORY_BYTES // (2 * incident.nbytes))
-        while not residuals[-1] <= self.tolerance:
-            if len(residuals) > _STALL_STEPS and not residuals[-1] < residuals[-_STALL_STEPS] / 2:
+    def step(self, context: Context, state: State) -> State:
+        if len(state.residuals) == _STALL_STEPS:
+            earlier, latest = state.residuals[0].max(), state.residuals[-1].max()
+            if not latest < earlier / 2:
                 raise ConvergenceError(
-                    f"the solve stalled at a residual of {residuals[-1]:.3g}, short of "
-                    f"{self.tolerance:.3g}; the medium scatters too strongly for its size"
+                    f"the solve stalled at a residual of {latest:.3g}; "
+                    "the medium scatters too strongly for its size"
                 )
-            step = iterate.residual
-            if self._approximate is not None:
-                step = step.addcmul(potential, self._approximate(step))
-            iterate = krylov.improve(iterate, step, self.scatterer.apply(step), memory=memory)
-            residuals.append(
-                (krylov.norm(iterate.residual) / sizes.where(sizes != 0, 1)).max().item()
-            )
-        return iterate.solution, len(residuals) - 1, residuals[-1]
+        scatterer, step = context.scatterer, state.iterate.residual
+        if context.approximate is not None:
+            step = step.addcmul(scatterer.potential, context.approximate(step))
+        memory = max(_LEAST_MEMORY, _HISTORY_BYTES // (2 * step.nbytes))
+        iterate = krylov.improve(state.iterate, step, scatterer.apply(step), memory=memory)
+        residuals = (*state.residuals, krylov.sizes(iterate.residual) / state.size)
+        return State(iterate, state.size, residuals[-_STALL_STEPS:])
 
-    @cached_property
-    def _approximate(self) -> factorised.FactorisedGreen | None:
-        if not factorised.fits(self.scatterer.potential):
-            return None
-        with torch.no_grad():
-            return factorised.FactorisedGreen(self.scatterer.wavenumber, self.scatterer.potential)
+    def read(self, context: Context, state: State) -> Tensor:
+        return state.iterate.solution
+
+    def error(self, context: Context, state: State) -> krylov.Sizes:
+        """A generous estimate of the fields' relative error."""
+        return state.residuals[-1] / RESIDUAL_PER_ERROR

@@ -1,123 +1,99 @@
-"""The open domain as an integral equation.
+"""Waves in an open domain, as the Lippmann-Schwinger integral equation.
 
-With the potential V = k² - k₀², the field is u = u₀ + G w, where the contrast sources w = V u
-satisfy (I - V G) w = V u₀. The unknowns fill only the bounding box of V.
+Let k₀ be the background's wavenumber, G the convolution with its Green's function, and u₀ the
+incident field, which a source would make in the background alone. With the scattering potential
+V = k² - k₀², the total field is u = u₀ + G w. The unknowns w = V u are called contrast sources
+(van den Berg and Kleinman, 1997), and they satisfy
+
+    (I - V G) w = V u₀.
+
+They vanish in the background, so they fill only the bounding box of V. And since G radiates
+outwards by itself, the equation needs no absorbing layer.
 """
 
-from collections.abc import Iterable, Iterator
-from functools import cached_property, partial
-from math import pi, prod
+from copy import copy
+from functools import cached_property
+from typing import Self
 
 import torch
-from scipy.spatial.distance import cdist
 from torch import Tensor
 
 from selfcompose.ultrasound.waves.green import Box, GreenConvolution
-from selfcompose.ultrasound.waves.regridding import LEAST_POINTS_PER_WAVELENGTH, CoarseGrid
-from selfcompose.ultrasound.waves.solution import Solution
-from selfcompose.ultrasound.waves.sources import Points, green, point_fields
+from selfcompose.ultrasound.waves.sources import Points, point_fields
 
-_KEPT_BYTES = 2**31
-_BLOCK_BYTES = 2**24
-_BATCH_POINTS, _MOST_SOURCES = 2**23, 32
-_GATHER_FROM, _GATHER_BELOW = 32, 0.6
-"""The receivers, and the coarse grid's share of the points, with which that grid pays."""
-
-_Responses = tuple[CoarseGrid | None, Iterable[Tensor]]
+_BATCH_POINTS = 2**23
+"""Points in all the fields of one batch of sources. It bounds each array at 64 MB."""
+_LARGEST_BATCH = 32
+"""Sources. This was set by trial, for the speed of the factorisation's solves."""
 
 
 class Scatterer:
+    """A medium's integral equation. Fields are shaped (source, *box) unless stated otherwise.
+
+    Args:
+        wavenumber: The background's, in radians per cell.
+        potential: V on the whole map. Its precision is that of the solve.
+        box: The part of the map that holds the unknowns. By default it is the least that will do.
+    """
+
     def __init__(self, wavenumber: float, potential: Tensor, box: Box | None = None) -> None:
-        """`potential` is complex and covers the map. Its precision is that of the solve."""
         self.wavenumber, self.grid = wavenumber, tuple(map(range, potential.shape))
-        # A gradient does not vanish where the potential does.
+        # A gradient does not vanish where the potential does, so it needs the whole map.
         support = (potential != 0) | potential.requires_grad
         self.box = box or _bounding_box(support)
         self.slices = tuple(slice(axis.start, axis.stop) for axis in self.box)
-        self.potential = potential.detach()[self.slices].contiguous()
+        complex_type = torch.promote_types(potential.dtype, torch.complex64)
+        self.potential = potential.detach()[self.slices].to(complex_type).contiguous()
         self.support = support[self.slices]
+        """Where in the box there is something other than the background."""
+        # Fields on the whole map count too, though a batch has fewer of those than on the box.
         points = max(self.potential.numel(), potential.numel() // 4)
-        self.batch = min(max(1, _BATCH_POINTS // points), _MOST_SOURCES)
+        self.batch = min(max(1, _BATCH_POINTS // points), _LARGEST_BATCH)
         """How many sources to solve at once."""
-        self._last_receivers: bytes | None = None
-        self._kept: _Responses | None = None
+
+    def in_single_precision(self) -> Self:
+        """The same equation, to be solved in single precision."""
+        single = copy(self)
+        single.potential = self.potential.to(torch.complex64)
+        for kernel in ("green", "green_to_map", "green_on_map"):
+            vars(single).pop(kernel, None)
+        return single
 
     @cached_property
     def green(self) -> GreenConvolution:
+        """G, from the box to the box."""
         return GreenConvolution(self.wavenumber, self.box, self.box, self.potential)
 
     @cached_property
-    def outwards(self) -> GreenConvolution:
+    def green_to_map(self) -> GreenConvolution:
+        """G, from the box to the whole map."""
         return GreenConvolution(self.wavenumber, self.box, self.grid, self.potential)
 
     @cached_property
-    def across(self) -> GreenConvolution:
+    def green_on_map(self) -> GreenConvolution:
+        """G, from the whole map to the whole map."""
         return GreenConvolution(self.wavenumber, self.grid, self.grid, self.potential)
 
     def apply(self, contrast: Tensor) -> Tensor:
-        """I - V G."""
+        """The equation's left side, (I - V G) w."""
         return contrast.addcmul(self.potential, self.green(contrast), value=-1)
 
-    def incident(self, points: Points) -> Tensor:
-        return point_fields(points, self.box, self.wavenumber, self.potential)
-
-    def coarsened(self, grid: CoarseGrid) -> Scatterer:
-        potential = grid.gather(self.potential[None])[0]
-        return Scatterer(self.wavenumber * grid.ratio, potential, grid.box)
+    def incident(self, sources: Points) -> Tensor:
+        """The fields u₀ of point sources."""
+        return point_fields(sources, self.box, self.wavenumber, self.potential)
 
     def field(self, sources: Points, contrast: Tensor) -> Tensor:
-        """The total field over the whole map."""
-        return self.outwards(contrast) + point_fields(sources, self.grid, self.wavenumber, contrast)
-
-    def at(self, sources: Points, contrast: Tensor, receivers: Points) -> Tensor:
-        """The total field by (source, receiver)."""
-        return self.direct(sources, receivers) + self.scattered(contrast, receivers)
-
-    def direct(self, sources: Points, receivers: Points) -> Tensor:
-        values = green(cdist(sources, receivers), self.wavenumber, len(self.box))
-        return torch.from_numpy(values).to(self.potential)
-
-    def scattered(self, contrast: Tensor, receivers: Points) -> Tensor:
-        again = receivers.tobytes() == self._last_receivers
-        if not again:
-            self._last_receivers, self._kept = receivers.tobytes(), None
-        grid, blocks = self._kept or self._responses(receivers)
-        if again and not self._kept and len(receivers) * self.potential.nbytes <= _KEPT_BYTES:
-            # Receivers that come a second time will come again.
-            blocks = [torch.cat(list(blocks))]
-            self._kept = grid, blocks
-        if grid:
-            contrast = grid.gather(contrast)
-        return torch.cat([block.flatten(1) @ contrast.flatten(1).T for block in blocks]).T
-
-    def solution(
-        self, sources: Points, contrast: Tensor, method: str, depth: int, residual: float
-    ) -> Solution:
-        field, at = (partial(read, sources, contrast) for read in (self.field, self.at))
-        return Solution(field, at, method, depth, residual)
-
-    def _responses(self, receivers: Points) -> _Responses:
-        """The receivers' fields, in blocks. Distant ones are smooth, and need few points."""
-        grid = CoarseGrid(self.box, 2 * pi / self.wavenumber / LEAST_POINTS_PER_WAVELENGTH)
-        pays = len(receivers) >= _GATHER_FROM and grid.share < _GATHER_BELOW
-        single = self.potential.dtype == torch.complex64
-        if single and pays and grid.clears(self.support, receivers):
-            wavenumber = self.wavenumber * grid.ratio
-            return grid, _in_blocks(grid.place(receivers), grid.box, wavenumber, self.potential)
-        return None, _in_blocks(receivers, self.box, self.wavenumber, self.potential)
-
-
-def _in_blocks(points: Points, box: Box, wavenumber: float, like: Tensor) -> Iterator[Tensor]:
-    size = max(1, _BLOCK_BYTES // (prod(map(len, box)) * like.itemsize))
-    for start in range(0, len(points), size):
-        yield point_fields(points[start : start + size], box, wavenumber, like)
+        """The total fields u₀ + G w, on the whole map."""
+        incident = point_fields(sources, self.grid, self.wavenumber, contrast)
+        return self.green_to_map(contrast) + incident
 
 
 def _bounding_box(support: Tensor) -> Box:
-    """At least two points a side, so that even plain water needs no case of its own."""
+    """It has at least two points a side, so that even plain water needs no case of its own."""
     box = []
     for axis, size in enumerate(support.shape):
-        found = support.movedim(axis, 0).flatten(1).any(dim=1).nonzero().flatten().tolist() or [0]
+        occupied = support.movedim(axis, 0).flatten(1).any(dim=1)
+        found = occupied.nonzero().flatten().tolist() or [0]
         start = min(found[0], size - 2)
         box.append(range(start, max(found[-1] + 1, start + 2)))
     return tuple(box)

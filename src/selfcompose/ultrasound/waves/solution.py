@@ -1,6 +1,6 @@
-"""What every wave solver returns for a batch of sources."""
+"""What every wave solver does, and what it returns for a batch of sources."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -12,20 +12,17 @@ from selfcompose.ultrasound.waves.sources import Points
 @dataclass(frozen=True)
 class Solution:
     field: Callable[[], Tensor]
-    """Computes the total field, by (source, *grid)."""
-    at: Callable[[Points], Tensor]
-    """Computes the total field, by (source, point)."""
+    """Computes the total fields, shaped (source, *grid). Many callers need only the data."""
+    data: Tensor | None
+    """The total fields, shaped (source, receiver), if there are receivers."""
     method: str
+    """`sweeps`, `factorisation` or `reference`."""
     depth: int
+    """The number of compositions."""
     residual: float
-    """Relative, of the equation that was solved."""
+    """Of the equation that was solved, relative to its right-hand side."""
 
 
 class Solver(Protocol):
-    batch: int
-    """How many sources to solve at once, for speed within bounded memory."""
-
-    def expect(self, sources: int) -> None:
-        """Announce the work to come, so that the set-up can suit it."""
-
-    def solve(self, sources: Points) -> Solution: ...
+    def solve(self, sources: Points, receivers: Points | None = None) -> Iterator[Solution]:
+        """Yield the solutions for point sources in order, in batches that bound the memory."""

@@ -14,18 +14,28 @@ from selfcompose.core.threads import in_parallel
 from selfcompose.ultrasound.waves import radial
 from selfcompose.ultrasound.waves.green import Box
 
-Points = NDArray[np.float64]
+type Points = NDArray[np.float64]
 """Rows of grid indices, which need not be whole nor inside the grid."""
 
 _CORE = {2: 0.269676, 3: 0.352450}
-"""With distances floored here, a sum over the grid integrates the singularity to high order."""
+"""In cells, by dimension. Distances are floored here, so that the field is finite at its source.
+
+At this radius the singular term equals the central weight of the corrected trapezoidal rule (Marin,
+Runborg and Tornberg, 2014), so a plain sum over the grid integrates the singularity accurately.
+"""
 _TABLE_STEP = 1 / 40
 """Cells between entries. Interpolation is right to 1e-6 at three points per wavelength."""
 _TABLE_REACH = 2**14
+"""In cells. For farther points a table would be too large, and the formula is used."""
+_REACH_STEP = 256
+"""A table's reach is rounded up to so many cells, so that one table serves many calls."""
 
 
 def green(distance: NDArray[Any], wavenumber: float, dims: int) -> NDArray[np.complex128]:
-    """The field of a unit point source. It is constant within about a third of a cell."""
+    """The field of a unit point source: (i/4) H₀⁽¹⁾(kr) in 2D, and exp(ikr) / 4πr in 3D.
+
+    It is held constant within about a third of a cell of the source.
+    """
     distance = np.maximum(distance, _CORE[dims])
     phase = wavenumber * distance
     if dims == 2:
@@ -34,11 +44,12 @@ def green(distance: NDArray[Any], wavenumber: float, dims: int) -> NDArray[np.co
 
 
 def point_fields(points: Points, box: Box, wavenumber: float, like: Tensor) -> Tensor:
-    """`green` on a box for each point, with the type and device of `like`."""
+    """`green` around each point, shaped (point, *box), with the type and device of `like`."""
     double = like.dtype == torch.complex128
     fields = np.empty((len(points), *map(len, box)), np.complex128 if double else np.complex64)
     squares = [(np.array(axis) - points[:, [i]]) ** 2 for i, axis in enumerate(box)]
-    reach = 256 * ceil((sqrt(np.max(sum(square.max(axis=1) for square in squares))) + 1) / 256)
+    farthest = sqrt(np.max(sum(square.max(axis=1) for square in squares)))
+    reach = _REACH_STEP * ceil((farthest + 1) / _REACH_STEP)
     table = None if double or reach > _TABLE_REACH else _table(wavenumber, len(box), reach)
 
     def fill(row: int) -> None:
