@@ -8,10 +8,10 @@ from .loading import load as load
 from .loading import save as save
 from .operators.data.inspection import inspect as inspect
 from .operators.evaluation import evaluate as evaluate
-from .operators.evaluation import predict as predict
 from .operators.exporting import export as export
 from .operators.fitting import fit as fit
 from .operators.operator import Operator as Operator
+from .operators.prediction import predict as predict
 from .operators.registry import build as build
 from .paper.driver import reproduce as reproduce
 from .ultrasound.calibration import calibrate as calibrate

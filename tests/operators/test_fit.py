@@ -9,7 +9,7 @@ from selfcompose import ConvergenceError, InputError
 from selfcompose.io.reading import open_data
 from selfcompose.operators.data.layout import Reading, infer_layout
 from selfcompose.operators.data.samples import Samples
-from selfcompose.operators.data.statistics import split_by_medium
+from selfcompose.operators.data.split import split_by_medium
 from selfcompose.operators.layers.compression import Compression
 
 X, Y = smooth_pairs()
@@ -181,5 +181,6 @@ def test_only_such_inputs_are_put_on_a_logarithmic_scale():
     bumps = np.exp(-(np.indices((12, 12)) ** 2).sum(axis=0) / 3) + 0 * X
     fields = np.stack([np.exp(6 * X), X, 1500 + X, np.where(X > 0, 1e3, 1), bumps], axis=1)
     compression = Compression(2, 5)
-    compression.fit(torch.tensor(fields))
+    fields = torch.tensor(fields)
+    compression.fit(fields.transpose(0, 1).flatten(1), fields)
     assert compression.chosen.flatten().tolist() == [True, False, False, False, False]

@@ -22,7 +22,9 @@ Inputs = Annotated[
     list[str] | None,
     Option("--input", metavar="KEY", help="A key, or a part like 'u[:, :4]'; repeat for several."),
 ]
-Target = Annotated[str | None, Option(metavar="KEY", help="The target's key.")]
+Target = Annotated[
+    list[str] | None, Option(metavar="KEY", help="A target's key; repeat for several.")
+]
 GridDims = Annotated[int | None, Option(help="The grid's number of axes.")]
 ChannelAxis = Annotated[str | None, Option(help="first or last.")]
 SampleAxis = Annotated[str | None, Option(help="first, last, or files for one in each.")]
@@ -35,6 +37,7 @@ Key = Annotated[str | None, Option(help="The map's key, if the file holds severa
 Dims = Annotated[int | None, Option(help="2 (default) or 3.")]
 
 _SECONDS_BETWEEN_LINES = 10
+"""In a log file, where a bar cannot be redrawn."""
 
 
 @contextmanager
@@ -69,7 +72,7 @@ def _progress_lines(title: str) -> Callable[[float, str], None]:
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
-    """A command's options as the library's keywords, so that its defaults are stated once."""
+    """A command's options as keywords. Unset ones are left out, so defaults are stated once."""
     return {key: value for key, value in options.items() if value is not None and key != "as_json"}
 
 

@@ -4,7 +4,7 @@ import logging
 import warnings
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -27,6 +27,7 @@ from selfcompose.cli.console import (
     progress_bar,
     report,
 )
+from selfcompose.cli.tuning import keep_freed_memory
 
 Model = Annotated[str, Argument(help="A run folder, a checkpoint or a shipped name.")]
 Resample = Annotated[
@@ -40,6 +41,9 @@ def train(
     model: Annotated[str | None, Option(help="unet-self by default; see docs/models.md.")] = None,
     inputs: Inputs = None,
     target: Target = None,
+    validation: Annotated[
+        Path | None, Option(help="Pairs to choose the best weights on; else some are held out.")
+    ] = None,
     test: Annotated[Path | None, Option(help="Pairs to score the saved model on.")] = None,
     depths: Annotated[str | None, Option(help="The stages, like 1-5, 3,4,5 or 4.")] = None,
     minutes: Annotated[float | None, Option(help="The whole budget, in time.")] = None,
@@ -52,7 +56,9 @@ def train(
     sample_axis: SampleAxis = None,
     many_sources: ManySources = None,
     subsample: Subsample = None,
-    periodic: Annotated[bool, Option("--periodic", help="Opposite sides are neighbours.")] = False,
+    periodic: Annotated[
+        bool | None, Option("--periodic", help="Opposite sides are neighbours.")
+    ] = None,
     start: Annotated[str | None, Option(help="A trained model to fine-tune.")] = None,
     batch_size: Annotated[int | None, Option(help="Over all processes; by the grid.")] = None,
     accumulate: Annotated[int | None, Option(help="Take a batch in so many parts.")] = None,
@@ -67,11 +73,12 @@ def train(
     options = given(locals())
     from selfcompose.operators.settings import with_config
 
-    own = ("data", "output", "test", "resume", "device", "tensorboard")
+    # A config file holds settings, and these are not.
+    own = ("data", "output", "validation", "test", "resume", "device", "tensorboard")
     call = {key: options.pop(key) for key in own if key in options}
-    settings: dict[str, Any] = {"model": None} | with_config(options.pop("config", None), options)
-    if settings.pop("periodic"):
-        settings["options"] = settings.get("options", {}) | {"periodic": True}
+    settings = with_config(options.pop("config", None), options)
+    # Kept memory fragments, which would undo what recomputing saves.
+    keep_freed_memory(not settings.get("recompute"))
     with progress_bar("training") as progress:
         result = selfcompose.fit(**call, **settings, progress=progress)
     pictures = ", ".join(map(str, sorted(output.glob("*.png"))))
@@ -91,19 +98,9 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Measure a model's relative errors on pairs."""
-    from selfcompose.operators.checkpoint import load_operator
-
-    opened = load_operator(model, device)
+    options = given(locals())
     with progress_bar("evaluating") as progress:
-        scores = selfcompose.evaluate(
-            opened,
-            data,
-            depth=depth,
-            resample=resample,
-            inputs=inputs or (),
-            target=target,
-            progress=progress,
-        )
+        scores = selfcompose.evaluate(**options, progress=progress)
     report(asdict(scores), as_json)
 
 
@@ -113,26 +110,21 @@ def predict(
     output: Output,
     depth: Depth = None,
     resample: Resample = False,
+    extrapolate: Annotated[
+        bool, Option("--extrapolate", help="Accept inputs far outside the training data's range.")
+    ] = False,
     inputs: Inputs = None,
     overwrite: Overwrite = False,
     device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:
     """Write a model's predictions, in the layout of its training target."""
+    options = given(locals())
     from selfcompose.operators.checkpoint import load_operator
 
-    opened = load_operator(model, device)
+    opened = load_operator(options.pop("model"), device)
     with progress_bar("predicting") as progress:
-        selfcompose.predict(
-            opened,
-            data,
-            output,
-            depth=depth,
-            resample=resample,
-            inputs=inputs or (),
-            overwrite=overwrite,
-            progress=progress,
-        )
+        selfcompose.predict(opened, **options, progress=progress)
     report({"output": str(output), "depth": depth or opened.depth}, as_json)
 
 

@@ -3,6 +3,7 @@
 import atexit
 import ctypes
 import gc
+import io
 import os
 import platform
 import sys
@@ -23,20 +24,24 @@ def tune_process() -> None:
     if "OMP_WAIT_POLICY" not in os.environ:
         for name, value in _IDLE_THREADS.items():
             os.environ.setdefault(name, value)
+    # A stream in an encoding like Windows' cp1252 cannot take every letter of a key or a unit.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Collecting among torch's objects, on the way in and out, would take a third of a second.
     gc.set_threshold(200_000)
     atexit.register(_skip_last_collection)
 
 
-def keep_freed_memory() -> None:
+def keep_freed_memory(keep: bool = True) -> None:
     """Make glibc reuse large freed blocks.
 
     By default it returns them to the system, and every step then pays the page faults again.
     """
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        # The second values are glibc's defaults.
+        libc.mallopt(_M_MMAP_MAX, 0 if keep else 65536)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1 if keep else 128 * 1024)
 
 
 def _skip_last_collection() -> None:

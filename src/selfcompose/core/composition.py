@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from selfcompose.core.errors import InputError
 from selfcompose.core.network import Network
 
 
@@ -50,9 +51,11 @@ class SelfComposing[State = Any](Network[Medium, State]):
     ) -> None:
         super().__init__(depth)
         self.lift, self.backbone, self.project = lift, backbone, project
+        self.encoding: nn.Module = nn.Identity()
+        """May add channels to the normalised coefficient, such as the position."""
 
     def context(self, coefficient: Tensor) -> Medium:
-        normalised = self.units.coefficient.normalise(coefficient, self.dtype)
+        normalised = self.encoding(self.units.coefficient.normalise(coefficient, self.dtype))
         prepare = getattr(self.backbone, "prepare", None)
         dtype = torch.promote_types(coefficient.dtype, self.dtype)
         return Medium(normalised, prepare(normalised) if prepare else None, dtype)
@@ -72,6 +75,11 @@ class SelfComposing[State = Any](Network[Medium, State]):
         """The lift of the normalised input."""
         if source is None:
             return self.lift(medium.coefficient)
+        if not hasattr(self.backbone, "prepare"):
+            raise InputError(
+                "with a source, only the backbone's method `prepare` would see the coefficient, "
+                "and it has none; join the source to the coefficient along the channel axis"
+            )
         return self.lift(self.units.source.normalise(source, self.dtype))
 
     def projected(self, medium: Medium, hidden: object) -> Tensor:

@@ -45,8 +45,19 @@ class Network[Context, State](nn.Module, ABC):
     def read(self, context: Context, state: State, /) -> Tensor:
         """The solution that a state holds, in physical units."""
 
+    def calibrate_inputs(self, values: Tensor, example: Tensor) -> None:
+        """Choose how to scale the coefficient. `fit` calls this once, after it has set `units`.
+
+        Args:
+            values: Drawn from all training samples, by (channel, value), with each channel's least.
+            example: Some whole samples, by (sample, channel, *grid).
+        """
+
     def calibrate(self, coefficient: Tensor, source: Tensor | None, target: Tensor) -> None:
         """Adapt to a few training pairs. `fit` calls this once, after it has set `units`."""
+
+    def extra_repr(self) -> str:
+        return f"depth={self.depth}, {sum(p.numel() for p in self.parameters()):,} parameters"
 
     def forward(
         self, coefficient: Tensor, source: Tensor | None = None, *, depth: int | None = None

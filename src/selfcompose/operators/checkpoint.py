@@ -17,7 +17,8 @@ from selfcompose.io.checkpoint import FORMAT_VERSION, find_checkpoint, read_tens
 from selfcompose.io.files import PathLike
 from selfcompose.operators.data.layout import Layout
 from selfcompose.operators.operator import Operator, codec_for
-from selfcompose.operators.registry import architecture
+from selfcompose.operators.ranges import InputRange
+from selfcompose.operators.registry import architecture, stored_options
 
 _WAVE_MODEL = "this is a wave model, which takes no pairs; use it with simulate"
 
@@ -34,6 +35,8 @@ class Header(Config):
     served: list[list[int]] = Field(min_length=1, max_length=256)
     """The depths that each set of weights was trained for."""
     depth: int
+    input_ranges: dict[str, InputRange] = Field(default_factory=dict)
+    """By key. Format 1 has none."""
 
 
 def save_operator(model: Operator, path: PathLike) -> None:
@@ -44,6 +47,7 @@ def save_operator(model: Operator, path: PathLike) -> None:
         layout=model.layout,
         served=[list(depths) for depths in model.served],
         depth=model.depth,
+        input_ranges=model.input_ranges,
     )
     write_tensors(Path(path), model.state_dict(), header.model_dump())
 
@@ -74,8 +78,10 @@ def operator_from(
     # caller's random numbers.
     with validating(str(path)), torch.random.fork_rng(devices=[]):
         header = Header(**fields)
-        kind = architecture(header.model, header.options) if header.model else None
-        if kind is not None:
+        kind = None
+        if header.model is not None:
+            options = stored_options(header.model, header.options, header.format)
+            kind = architecture(header.model, options)
             problem = codec_for(header.layout, kind, None).problem
             networks = [kind.network(problem) for _ in header.served]
         elif network is not None:
@@ -84,7 +90,15 @@ def operator_from(
             raise InputError(
                 f"{path}: holds a network of your own; open it with load(path, network=...)"
             )
-    model = Operator(header.layout, kind, networks, header.served, header.depth)
+    model = Operator(
+        header.layout,
+        kind,
+        networks,
+        header.served,
+        header.depth,
+        header.input_ranges,
+        tensors.get("target_mean"),
+    )
     with reading(str(path)):
         model.load_state_dict(tensors)
     return model.to(pick_device(device)).eval()

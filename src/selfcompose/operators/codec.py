@@ -1,7 +1,8 @@
-"""Between a user's layout and the real (sample, channel, *grid) tensors of a network."""
+"""Between a user's layout and the real (sample, channel, *grid) fields of a network."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
@@ -11,22 +12,30 @@ from torch import Tensor
 from selfcompose.core.errors import InputError
 from selfcompose.core.resampling import resize
 from selfcompose.io.arrays import Array
+from selfcompose.io.picks import split_key
 from selfcompose.operators.backbones.architecture import Problem
 from selfcompose.operators.data.layout import Field, Layout, Shape
 from selfcompose.operators.data.samples import Samples
 
+type Prediction = Tensor | dict[str, Tensor]
+"""One target, or a dictionary of them if the model has several."""
+
 
 class Packed(NamedTuple):
+    """An input, as a network takes it."""
+
     values: Tensor
-    """Shaped (sample, channel, *grid), real parts before imaginary ones."""
+    """Shaped (sample, channel, *grid), with real parts before imaginary ones."""
     lead: Shape
-    """The sample and source axes that were flattened into the first."""
+    """The axes of samples and sources, which were flattened into the first."""
     grid: Shape
-    """The one that the values were given on."""
+    """The grid that the values were given on."""
 
 
 @dataclass(frozen=True)
 class Codec:
+    """The attributes after `layout` are those of the model's `Architecture`."""
+
     layout: Layout
     separate_source: bool = False
     any_grid: bool = False
@@ -37,31 +46,49 @@ class Codec:
 
     @property
     def has_source(self) -> bool:
+        """Whether the last input is a source, which the network keeps apart from the others."""
         return self.separate_source and len(self.layout.inputs) > 1
 
     @property
     def problem(self) -> Problem:
-        *media, source = self.layout.inputs
-        if not self.has_source:
-            media.append(source)
+        inputs, targets = self.layout.inputs, self.layout.targets
         return Problem(
             self.layout.grid,
-            coefficients=sum(field.channels * (1 + field.is_complex) for field in media),
-            sources=source.channels * (1 + self.source_field.is_complex) * self.has_source,
-            outputs=self.layout.targets[0].channels * (1 + self.layout.targets[0].is_complex),
-            is_complex=self.has_source and self.layout.targets[0].is_complex,
+            coefficients=sum(map(_real_channels, inputs[:-1] if self.has_source else inputs)),
+            sources=_real_channels(self.source_field) if self.has_source else 0,
+            outputs=sum(map(_real_channels, targets)),
+            is_complex=self.has_source and all(target.is_complex for target in targets),
         )
 
     @property
     def source_field(self) -> Field:
-        """A real source of a complex solution is complex too, so that linearity is complex."""
+        """A real source of a complex solution counts as complex, so that linearity is complex."""
         source = self.layout.inputs[-1]
-        return source.model_copy(
-            update={"is_complex": source.is_complex or self.layout.targets[0].is_complex}
-        )
+        is_complex = any(field.is_complex for field in (source, *self.layout.targets))
+        return source.model_copy(update={"is_complex": is_complex})
+
+    @cached_property
+    def target_names(self) -> list[str]:
+        """The keys under which predictions are written: without group and brackets, if possible."""
+        keys = [target.key for target in self.layout.targets]
+        short = [split_key(key)[0].rpartition("/")[2] for key in keys]
+        return short if len(set(short)) == len(short) else keys
+
+    @cached_property
+    def target_channels(self) -> list[list[int]]:
+        """Where each target lies in a network's output. All real parts come first."""
+        targets, found = self.layout.targets, []
+        real, imaginary = 0, sum(target.channels for target in targets)
+        for target in targets:
+            found.append(list(range(real, real + target.channels)))
+            real += target.channels
+            if target.is_complex:
+                found[-1] += range(imaginary, imaginary + target.channels)
+                imaginary += target.channels
+        return found
 
     def samples(self, arrays: Sequence[Array]) -> Samples:
-        """The inputs and perhaps the target, refused if the model cannot take them."""
+        """The inputs and perhaps the targets, refused if the model cannot take them."""
         samples = Samples.of(arrays, self.layout, self.any_grid or self.resample, not self.resample)
         return samples.checked(positive=self.knows_equation)
 
@@ -75,43 +102,56 @@ class Codec:
         return coefficient, self.source(arrays[-1], coefficient)
 
     def coefficient(self, arrays: Sequence[Tensor]) -> Packed:
+        """The first inputs as channels of one field. A parameter fills the grid."""
         fields = self.layout.inputs
-        parts = [self._pack(field, array) for field, array in zip(fields, arrays, strict=False)]
+        parts = [self.pack(field, array) for field, array in zip(fields, arrays, strict=False)]
         if len(parts) == 1:
             return self._on_own_grid(parts[0])
-        widest = max(parts, key=lambda part: len(part.lead))
+        lead = max((part.lead for part in parts), key=len)
         grid = max((part.grid for part in parts), key=prod)
-        spread = []
+        channels = []
         for field, part in zip(fields, parts, strict=False):
-            _require_fit(field, part, widest.lead, grid)
-            repeats = prod(widest.lead[len(part.lead) :])
-            spread.append(part.values[:, None].expand(-1, repeats, -1, *grid).flatten(0, 1))
-        return self._on_own_grid(Packed(torch.cat(spread, dim=1), widest.lead, grid))
+            _require_fit(field, part, lead, grid)
+            # A medium is repeated for each of its sources.
+            repeats = prod(lead[len(part.lead) :])
+            channels.append(part.values[:, None].expand(-1, repeats, -1, *grid).flatten(0, 1))
+        return self._on_own_grid(Packed(torch.cat(channels, dim=1), lead, grid))
 
     def source(self, array: Tensor, coefficient: Packed) -> Packed:
-        source = self._pack(self.source_field, array)
+        source = self.pack(self.source_field, array)
         grid = coefficient.grid
         _require_fit(self.source_field, source, source.lead, grid)
         _require_fit(self.layout.inputs[0], coefficient, source.lead, grid)
         return self._on_own_grid(Packed(source.values.expand(-1, -1, *grid), source.lead, grid))
 
-    def target(self, array: Tensor) -> Tensor:
-        return self._pack(self.layout.targets[0], array).values
+    def target(self, arrays: Sequence[Tensor]) -> Tensor:
+        """All targets, as a network returns them."""
+        reals, imaginaries = [], []
+        for field, array in zip(self.layout.targets, arrays, strict=True):
+            values = self.pack(field, array).values
+            reals.append(values[:, : field.channels])
+            imaginaries.append(values[:, field.channels :])
+        return torch.cat(reals + imaginaries, dim=1)
 
-    def unpack(self, solution: Tensor, like: Packed) -> Tensor:
-        """A network's output in the training target's layout, with the samples of an input."""
-        field, (_, lead, grid) = self.layout.targets[0], like
-        solution = resize(solution, grid, self.periodic)
-        if field.is_complex:
-            solution = torch.complex(*solution.chunk(2, dim=1))
-        split = solution.unflatten(1, (prod(field.before), prod(field.after)))
-        return split.movedim(2, -1).reshape(*lead, *field.shape(grid))
+    def unpack(self, solution: Tensor, like: Packed) -> list[Tensor]:
+        """A network's output as each target was laid out, with the samples and grid of an input."""
+        solution, arrays = resize(solution, like.grid, self.periodic), []
+        for field, channels in zip(self.layout.targets, self.target_channels, strict=True):
+            values = solution[:, channels] if len(self.layout.targets) > 1 else solution
+            if field.is_complex:
+                values = torch.complex(*values.chunk(2, dim=1))
+            split = values.unflatten(1, (prod(field.before), prod(field.after)))
+            arrays.append(split.movedim(2, -1).reshape(*like.lead, *field.shape(like.grid)))
+        return arrays
 
-    def _on_own_grid(self, packed: Packed) -> Packed:
-        grid = packed.grid if self.any_grid else self.layout.grid
-        return packed._replace(values=resize(packed.values, grid, self.periodic))
+    def named[Values](self, targets: Sequence[Values]) -> Values | dict[str, Values]:
+        """A lone target as it is, and several by their names."""
+        if len(targets) == 1:
+            return targets[0]
+        return dict(zip(self.target_names, targets, strict=True))
 
-    def _pack(self, field: Field, array: Tensor) -> Packed:
+    def pack(self, field: Field, array: Tensor) -> Packed:
+        """One array, in any layout that can be read as `field`."""
         shape, name = tuple(array.shape), f"'{field.key}'"
         lead, found, grid = self.layout.locate(field, shape, name, self.any_grid or self.resample)
         if array.is_complex() and not field.is_complex:
@@ -124,6 +164,14 @@ class Codec:
             values = torch.cat([values.real, imaginary], dim=1)
         # One order in memory means one order of sums, and so one result for every layout.
         return Packed(values.clone(memory_format=torch.contiguous_format), lead, grid)
+
+    def _on_own_grid(self, packed: Packed) -> Packed:
+        grid = packed.grid if self.any_grid else self.layout.grid
+        return packed._replace(values=resize(packed.values, grid, self.periodic))
+
+
+def _real_channels(field: Field) -> int:
+    return field.channels * (1 + field.is_complex)
 
 
 def _require_fit(field: Field, part: Packed, lead: Shape, grid: Sequence[int]) -> None:

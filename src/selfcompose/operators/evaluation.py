@@ -1,163 +1,194 @@
-"""A model's errors on pairs, and its predictions."""
+"""`evaluate`: a model's errors on pairs of inputs and targets."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from math import prod
+from statistics import fmean
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from selfcompose.core.errors import ConvergenceError, InputError
+from selfcompose.core.errors import InputError
 from selfcompose.core.metrics import banded_h1_norm, h1_norm, l2_norm
 from selfcompose.core.progress import Progress, silent
-from selfcompose.core.tensors import to_tensor, widened
-from selfcompose.core.threads import side_by_side
-from selfcompose.io.arrays import Values
+from selfcompose.core.resampling import resize
 from selfcompose.io.files import PathLike
-from selfcompose.io.picks import split_key
-from selfcompose.io.reading import Data, open_data
-from selfcompose.io.writing import open_writer
+from selfcompose.operators.batches import finite_targets, map_batches
 from selfcompose.operators.checkpoint import load_operator
-from selfcompose.operators.data.keys import recall_inputs, recall_pairs
+from selfcompose.operators.data.keys import recall_pairs
 from selfcompose.operators.data.layout import as_keys
 from selfcompose.operators.data.samples import Item, Samples
+from selfcompose.operators.data.torch_dataset import Pairs, open_pairs
 from selfcompose.operators.operator import Operator
 
-_LIGHT_POINTS = 2**18
-"""Larger samples go one at a time, for the sake of memory."""
+_NORMS = (l2_norm, h1_norm, banded_h1_norm)
 
 
 @dataclass(frozen=True)
+class FieldScores:
+    """The errors of one target, as fractions. Both are None if the target is all zero.
+
+    Attributes:
+        relative_l2: The mean over the samples of ‖prediction - target‖ / ‖target‖.
+        baseline_l2: The same error for always predicting the mean of the training samples. A model
+            has learned something only if it is well under this. It is None for a checkpoint of
+            format 1, which does not hold that mean.
+    """
+
+    relative_l2: float | None
+    baseline_l2: float | None
+
+
+@dataclass(frozen=True, repr=False)
 class Scores:
-    """Relative errors, as fractions. Each is a mean over samples, except the worst."""
+    """Relative errors, as fractions. With several targets, each is a mean over the targets.
+
+    Attributes:
+        relative_l2: The mean over the samples of ‖prediction - target‖ / ‖target‖.
+        relative_h1: The same in the H1 norm, by finite differences.
+        worst_l2: The greatest relative L2 error of any sample and target.
+        banded_h1: The "H1" of the paper's Table 1, which counts wavenumbers below 20 only.
+        samples: How many samples were scored.
+        depth: The number of compositions.
+        zero_targets: How many samples were left out because their target is all zero, and so has
+            no relative error.
+        zero_target_rms: The root mean square of the predictions for those, in the target's unit.
+        fields: Each target's error, beside that of predicting its mean.
+    """
 
     relative_l2: float
     relative_h1: float
     worst_l2: float
     banded_h1: float
-    """The "H1" of the paper's Table 1."""
     samples: int
     depth: int
     zero_targets: int
-    """Samples left out above because their target is all zero, and so has no relative error."""
     zero_target_rms: float | None
-    """The root mean square of the predictions for those."""
+    fields: dict[str, FieldScores]
+
+    def __repr__(self) -> str:
+        lines = [
+            f"Scores of {self.samples} samples at depth {self.depth}: relative L2 "
+            f"{self.relative_l2:.3g}, worst {self.worst_l2:.3g}, relative H1 {self.relative_h1:.3g}"
+        ]
+        lines += [
+            f"  {name}: {found.relative_l2:.3g}, against the mean's {found.baseline_l2:.3g}"
+            for name, found in self.fields.items()
+            if found.baseline_l2 is not None
+        ]
+        return "\n".join(lines)
 
 
 def evaluate(
     model: Operator | PathLike,
-    data: Data,
+    data: Pairs,
     *,
     depth: int | None = None,
     resample: bool = False,
-    inputs: Sequence[str] = (),
-    target: str | None = None,
+    inputs: str | Sequence[str] = (),
+    target: str | Sequence[str] | None = None,
+    device: str = "auto",
     progress: Progress = silent,
 ) -> Scores:
-    model = load_operator(model).resampled() if resample else load_operator(model)
-    pairs = recall_pairs(open_data(data), model.layout, tuple(inputs), as_keys(target))
-    samples = model.codec.samples(pairs)
-    return score(model, samples, depth, progress)
+    """Measure a model's relative errors.
+
+    Args:
+        model: A run's folder, a checkpoint, a shipped model's name, or an `Operator`.
+        data: Inputs and targets, in any form that `fit` takes.
+        depth: The number of compositions, if not the model's own.
+        resample: Interpolate from and to another grid over the same domain.
+        inputs: The inputs' keys, if they differ from those in training.
+        target: The targets' keys, likewise.
+        device: Where a model that is not yet open runs: `auto`, `cpu`, `cuda` or `cuda:N`.
+        progress: Called with the share done and a short status.
+
+    Example:
+        ```python
+        import selfcompose
+
+        selfcompose.generate("darcy-rough", "test.h5", samples=2, seed=1)
+        scores = selfcompose.evaluate("darcy-rough", "test.h5")
+        assert scores.relative_l2 < 0.01
+        ```
+    """
+    model = load_operator(model, device)
+    model = model.resampled() if resample else model
+    pairs = recall_pairs(open_pairs(data), model.layout, as_keys(inputs), as_keys(target))
+    return score(model, model.codec.samples(pairs), depth, progress)
 
 
 def score(
     model: Operator, samples: Samples, depth: int | None = None, progress: Progress = silent
 ) -> Scores:
-    def measure(items: list[Item], batch: list[Tensor], prediction: Tensor) -> Tensor:
-        truth = model.codec.target(batch[-1]).double()
-        fields, norms = (
-            (model.codec.target(prediction) - truth, truth),
-            (l2_norm, h1_norm, banded_h1_norm),
-        )
-        return torch.stack([torch.stack([norm(x) for norm in norms], dim=1) for x in fields])
+    depth, count = model.depth if depth is None else depth, len(model.layout.inputs)
 
-    error, size = torch.cat(_predictions(model, samples, depth, progress, measure), dim=1)
-    zero = size[:, 0] == 0
-    if zero.all():
+    def measure(items: list[Item], batch: list[Tensor]) -> Tensor:
+        prediction = model(*batch[:count], depth=depth, extrapolate=True)
+        return _norms(model, finite_targets(prediction, samples, items), batch[count:])
+
+    found = map_batches(measure, model, samples, range(len(samples)), progress)
+    return _scores(model, torch.cat(found), depth, samples)
+
+
+def score_each_depth(model: Operator, samples: Samples, rows: Sequence[int]) -> dict[int, Scores]:
+    """On some of the samples, in one pass through the compositions."""
+    count = len(model.layout.inputs)
+
+    def measure(items: list[Item], batch: list[Tensor]) -> Tensor:
+        predictions = list(model.iterates(*batch[:count], extrapolate=True))
+        # A model that knows its equation also yields the depths that it was not trained at.
+        if len(predictions) > len(model.depths):
+            predictions = [model(*batch[:count], depth=d, extrapolate=True) for d in model.depths]
+        targets = (finite_targets(prediction, samples, items) for prediction in predictions)
+        return torch.stack([_norms(model, found, batch[count:]) for found in targets])
+
+    found = torch.cat(map_batches(measure, model, samples, rows, silent), dim=1)
+    return {
+        d: _scores(model, norms, d, samples) for d, norms in zip(model.depths, found, strict=True)
+    }
+
+
+def _norms(model: Operator, predictions: list[Tensor], targets: list[Tensor]) -> Tensor:
+    """By (sample, target, what, norm): what is the error, the target, or the baseline's error."""
+    codec = model.codec
+    truth = codec.target(targets).double()
+    # The baseline's error counts as zero where no mean is known, and is then not reported.
+    mean = truth
+    if model.target_mean is not None:
+        mean = resize(model.target_mean[None].double(), truth.shape[2:], codec.periodic)
+    error, found = codec.target(predictions) - truth, []
+    for channels in codec.target_channels:
+        rows = [[norm(fields[:, channels]) for norm in _NORMS] for fields in (error, truth)]
+        rows.append([l2_norm((mean - truth)[:, channels])] * len(_NORMS))
+        found.append(torch.stack([torch.stack(row, dim=1) for row in rows], dim=1))
+    return torch.stack(found, dim=1).cpu()
+
+
+def _scores(model: Operator, norms: Tensor, depth: int, samples: Samples) -> Scores:
+    error, size, baseline = norms.unbind(dim=2)
+    is_zero = size[..., 0] == 0
+    if is_zero.all():
         raise InputError(f"{samples.arrays[-1]} is all zero, so no error relative to it exists")
-    relative = error[~zero] / size[~zero]
-    l2, h1, banded = relative.mean(dim=0).tolist()
+    fields, means, worst = {}, [], 0.0
+    for number, name in enumerate(model.codec.target_names):
+        fields[name], kept = FieldScores(None, None), ~is_zero[:, number]
+        if kept.any():
+            relative = error[kept, number] / size[kept, number]
+            means.append(relative.mean(dim=0).tolist())
+            worst = max(worst, relative[:, 0].max().item())
+            of_mean = (baseline[kept, number, 0] / size[kept, number, 0]).mean().item()
+            fields[name] = FieldScores(means[-1][0], None if model.target_mean is None else of_mean)
+    l2, h1, banded = map(fmean, zip(*means, strict=True))
+    left_out = is_zero.all(dim=1)
     return Scores(
         relative_l2=l2,
         relative_h1=h1,
-        worst_l2=relative[:, 0].max().item(),
+        worst_l2=worst,
         banded_h1=banded,
-        samples=len(relative),
-        depth=depth or model.depth,
-        zero_targets=int(zero.sum()),
-        zero_target_rms=error[zero, 0].square().mean().sqrt().item() if zero.any() else None,
+        samples=int((~left_out).sum()),
+        depth=depth,
+        zero_targets=int(left_out.sum()),
+        zero_target_rms=error[left_out, :, 0].square().mean().sqrt().item()
+        if left_out.any()
+        else None,
+        fields=fields,
     )
-
-
-def predict(
-    model: Operator | PathLike,
-    data: Data,
-    output: PathLike | None = None,
-    *,
-    depth: int | None = None,
-    resample: bool = False,
-    inputs: Sequence[str] = (),
-    overwrite: bool = False,
-    progress: Progress = silent,
-) -> Values | None:
-    """Predictions in the training target's layout: returned, or else streamed to `output`."""
-    model = load_operator(model).resampled() if resample else load_operator(model)
-    layout, target = model.layout, model.layout.targets[0]
-    arrays = recall_inputs(open_data(data), layout, tuple(inputs))
-    samples = model.codec.samples(arrays)
-    shape = (*[samples.sources] * layout.many_sources, *target.shape(samples.layout.grid))
-    if not samples.single:
-        shape = (*shape, len(samples)) if layout.samples_last else (len(samples), *shape)
-    dtype = np.result_type(
-        np.float64 if target.is_double else np.float32, np.complex64 if target.is_complex else bool
-    )
-
-    def put(items: list[Item], batch: list[Tensor], prediction: Tensor) -> None:
-        values = prediction.numpy(force=True).astype(dtype)
-        rows = slice(items[0][0], items[-1][0] + 1)
-        sources = (items[0][1],) * layout.many_sources
-        if samples.single:
-            store[*sources, ...] = values[0]
-        elif layout.samples_last:
-            store[*sources, ..., rows] = np.moveaxis(values, 0, -1)
-        else:
-            store[rows, *sources] = values
-
-    key = split_key(target.key)[0].rpartition("/")[2]
-    with open_writer(output, key, overwrite) as writer:
-        store = writer.create(key, shape, dtype)
-        _predictions(model, samples, depth, progress, put)
-    return writer.arrays[key] if output is None else None
-
-
-def _predictions[Result](
-    model: Operator,
-    samples: Samples,
-    depth: int | None,
-    progress: Progress,
-    use: Callable[[list[Item], list[Tensor], Tensor], Result],
-) -> list[Result]:
-    """What `use` makes of each batch's items, arrays and prediction."""
-
-    @torch.no_grad()
-    def run(items: list[Item]) -> Result:
-        # In float64 the result's offset costs no digits; the network keeps its own precision.
-        batch = [
-            widened(t) for t in [to_tensor(array, model.device) for array in samples.read(items)]
-        ]
-        prediction = model(*batch[: len(model.layout.inputs)], depth=depth)
-        if not prediction.isfinite().all():
-            raise ConvergenceError(
-                f"{samples.arrays[0]}: the prediction near sample {items[0][0]} is not finite; "
-                "the input is far outside what the model was trained on"
-            )
-        return use(items, batch, prediction)
-
-    batches, results = list(samples.batches(range(len(samples)))), []
-    is_light = model.device.type == "cpu" and prod(samples.layout.grid) <= _LIGHT_POINTS
-    with side_by_side(len(batches) if is_light else 1) as each:
-        for result in each(run, batches):
-            results.append(result)
-            progress(len(results) / len(batches), "")
-    return results

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from selfcompose.core.errors import InputError, SelfComposeError, needing_extra
 from selfcompose.io.files import PathLike, atomic, require_new
+from selfcompose.io.reading import require_not_an_input
 from selfcompose.operators.baselines.afno import FourierMixer
 from selfcompose.operators.checkpoint import load_operator
 from selfcompose.operators.data.layout import Field
@@ -17,15 +18,21 @@ from selfcompose.operators.layers.spectral import SpectralConvolution
 from selfcompose.operators.operator import Operator
 
 _TOLERANCE = 1e-3
-"""Of the output's spread. Rounding stays far below it, and a mistranslation does not."""
+"""How far a written program may differ from the model, relative to the spread of its results.
 
-Inputs = tuple[Tensor, ...]
-Loaded = Callable[..., Tensor]
+Rounding stays far below this, and a mistranslated operation does not.
+"""
+
+type Tensors = tuple[Tensor, ...]
+type Loaded = Callable[..., Tensor | Tensors]
 """A written file, opened again."""
 
 
 class _Program(nn.Module):
-    """With `as_pairs`, complex values have a last axis of their two parts, as ONNX has none."""
+    """A model at one depth, which returns a tensor, or a tuple if it has several targets.
+
+    With `as_pairs`, complex values have a last axis of their two parts, since ONNX has none.
+    """
 
     def __init__(self, model: Operator, depth: int, as_pairs: bool) -> None:
         super().__init__()
@@ -33,16 +40,22 @@ class _Program(nn.Module):
         self.model = Operator(model.layout, model.architecture, [network], [[depth]], depth)
         self.as_pairs = as_pairs
 
-    def forward(self, *inputs: Tensor) -> Tensor:
-        if not self.as_pairs:
-            solution: Tensor = self.model(*inputs)
-            return solution
-        fields = self.model.layout.inputs
-        pairs = zip(fields, inputs, strict=True)
-        solution = self.model(*(torch.view_as_complex(x) if f.is_complex else x for f, x in pairs))
-        return torch.view_as_real(solution) if solution.is_complex() else solution
+    def forward(self, *inputs: Tensor) -> Tensor | Tensors:
+        codec = self.model.codec
+        if self.as_pairs:
+            pairs = zip(codec.layout.inputs, inputs, strict=True)
+            inputs = tuple(
+                torch.view_as_complex(x) if field.is_complex else x for field, x in pairs
+            )
+        coefficient, source = codec.inputs(inputs)
+        network, depth = self.model.network(self.model.depth), self.model.depth
+        solution = network(coefficient.values, source and source.values, depth=depth)
+        results = codec.unpack(solution, source or coefficient)
+        if self.as_pairs:
+            results = [torch.view_as_real(u) if u.is_complex() else u for u in results]
+        return results[0] if len(results) == 1 else tuple(results)
 
-    def example(self, samples: int, sources: int) -> Inputs:
+    def example(self, samples: int, sources: int) -> Tensors:
         """Random inputs with the training data's mean and spread."""
         layout, codec = self.model.layout, self.model.codec
         units, inputs, channel = self.model.network(self.model.depth).units, [], 0
@@ -74,10 +87,33 @@ def export(
     depth: int | None = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """Writes .pt2 for torch.export, or .onnx, once the file has matched the model on new inputs.
+    """Write a model as a program that runs without selfcompose, with its normalisation.
 
-    The program takes any number of samples and sources, in physical units. Returns its signature.
+    The program takes any number of samples and sources, in physical units. The file appears only
+    once it has been opened again, and has matched the model on new inputs.
+
+    Args:
+        model: A run's folder, a checkpoint or an `Operator`.
+        output: A `.pt2` file for `torch.export`, or an `.onnx` file.
+        depth: The number of compositions, if not the model's own.
+        overwrite: Replace `output` if it exists.
+
+    Returns:
+        The program's `depth`, the types and shapes of its `inputs` and its `result`, and its
+        `difference` from the model. With several targets, it returns a tuple in their order.
+
+    Example:
+        ```python
+        import numpy as np
+
+        import selfcompose
+
+        x = np.random.default_rng(0).standard_normal((20, 8, 8), np.float32)
+        model = selfcompose.fit("unet-self", (x, 2 * x), epochs=1, depths=1).model
+        print(selfcompose.export(model, "model.pt2"))
+        ```
     """
+    require_not_an_input(output, model)
     path, model = Path(output), load_operator(model, "cpu")
     depth, is_onnx = model.depth if depth is None else depth, path.suffix.lower() == ".onnx"
     if not is_onnx and path.suffix.lower() != ".pt2":
@@ -90,14 +126,14 @@ def export(
     require_new(path, overwrite)
     program, layout = _Program(model, depth, is_onnx).eval(), model.layout
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
+        torch.default_generator.manual_seed(0)
         traced, checked = program.example(2, 3), program.example(3, 2)
     free = (torch.export.Dim("samples"), torch.export.Dim("sources"))
     shapes = (tuple(dict(enumerate(free[: layout.lead_axes(f)])) for f in layout.inputs),)
     with atomic(path) as scratch:
         written = (_write_onnx if is_onnx else _write_torch)(program, traced, shapes, scratch)
-        found, expected = written(*checked), program(*checked)
-        error = (found - expected).abs().max().item() / (expected.std().item() or 1)
+        found, expected = _as_tuple(written(*checked)), _as_tuple(program(*checked))
+        error = max(map(_difference, found, expected, strict=True))
         if not error < _TOLERANCE:
             raise SelfComposeError(f"the exported program differs from the model by {error:.2g}")
     keys = (field.key for field in layout.inputs)
@@ -107,9 +143,22 @@ def export(
             key: _signature(x, layout.lead_axes(f))
             for key, x, f in zip(keys, checked, layout.inputs, strict=True)
         },
-        "result": _signature(expected, layout.lead_axes(layout.targets[0])),
+        "result": model.codec.named(
+            [_signature(u, layout.lead_axes(layout.targets[0])) for u in expected]
+        ),
         "difference": error,
     }
+
+
+def _as_tuple(results: Tensor | Tensors) -> Tensors:
+    return (results,) if isinstance(results, Tensor) else tuple(results)
+
+
+def _difference(found: Tensor, expected: Tensor) -> float:
+    """Beyond the rounding of the values themselves, which a large offset makes coarse."""
+    rounding = 2 * torch.finfo(expected.dtype).eps * expected.abs()
+    excess = ((found - expected).abs() - rounding).clamp(min=0).nan_to_num(torch.inf).max().item()
+    return excess / (expected.std().item() or 1)
 
 
 def _signature(values: Tensor, lead: int) -> str:
@@ -117,7 +166,7 @@ def _signature(values: Tensor, lead: int) -> str:
     return f"{str(values.dtype).removeprefix('torch.')} ({axes})"
 
 
-def _write_torch(program: _Program, example: Inputs, shapes: Any, path: Path) -> Loaded:
+def _write_torch(program: _Program, example: Tensors, shapes: Any, path: Path) -> Loaded:
     exported = torch.export.export(program, example, dynamic_shapes=shapes)
     with path.open("w+b") as file:
         torch.export.save(exported, file)
@@ -125,7 +174,7 @@ def _write_torch(program: _Program, example: Inputs, shapes: Any, path: Path) ->
         return torch.export.load(file).module()
 
 
-def _write_onnx(program: _Program, example: Inputs, shapes: Any, path: Path) -> Loaded:
+def _write_onnx(program: _Program, example: Tensors, shapes: Any, path: Path) -> Loaded:
     with needing_extra("onnx"):
         import onnxruntime
         import onnxscript  # noqa: F401
@@ -137,12 +186,15 @@ def _write_onnx(program: _Program, example: Inputs, shapes: Any, path: Path) -> 
         example,
         path,
         input_names=names,
-        output_names=[program.model.layout.targets[0].key],
+        output_names=[target.key for target in program.model.layout.targets],
         dynamic_shapes=shapes,
         external_data=False,
         verbose=False,
     )
     session = onnxruntime.InferenceSession(path)
-    return lambda *given: torch.from_numpy(
-        session.run(None, {name: x.numpy() for name, x in zip(names, given, strict=True)})[0]
-    )
+
+    def run(*given: Tensor) -> Tensors:
+        arrays = {name: x.numpy() for name, x in zip(names, given, strict=True)}
+        return tuple(map(torch.from_numpy, session.run(None, arrays)))
+
+    return run

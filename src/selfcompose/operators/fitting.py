@@ -1,29 +1,28 @@
 """`fit`: from data to a trained, saved, scored and pictured model."""
 
 import json
-from collections.abc import Callable
-from contextlib import ExitStack, nullcontext
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-import torch
-
-from selfcompose.core.errors import InputError
+from selfcompose.core.errors import InputError, keyword
 from selfcompose.core.network import Network
 from selfcompose.core.progress import Progress, silent
 from selfcompose.io.checkpoint import MODEL_FILE
 from selfcompose.io.files import PathLike, write_text
-from selfcompose.io.reading import Data, open_data
 from selfcompose.operators.checkpoint import load_operator, save_operator
 from selfcompose.operators.data.keys import choose_keys, recall_pairs
 from selfcompose.operators.data.layout import infer_layout
-from selfcompose.operators.evaluation import Scores, score
+from selfcompose.operators.data.samples import Samples
+from selfcompose.operators.data.torch_dataset import Pairs, open_pairs
+from selfcompose.operators.evaluation import Scores, score, score_each_depth
 from selfcompose.operators.operator import Operator, codec_for
-from selfcompose.operators.origin import origin
-from selfcompose.operators.settings import FitSettings
-from selfcompose.operators.supervised import Supervised
+from selfcompose.operators.origin import Origin, origin
+from selfcompose.operators.settings import OWN_LOSS, FitSettings, LossName
+from selfcompose.operators.supervised import Loss, Supervised
 from selfcompose.training.distributed import ProcessGroup
 from selfcompose.training.folder import RunFolder
 from selfcompose.training.launch import train
@@ -32,22 +31,35 @@ from selfcompose.training.tensorboard import logging_to_tensorboard
 from selfcompose.training.trainer import Trainer
 
 _STEADY_BATCH = 8
-"""From this many samples on, gradients are steady enough for twice the default rate."""
+"""From so many media in a batch on, gradients are steady enough for twice the default rate.
+
+It was set by trial on validation samples of Darcy data.
+"""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Fit:
+    """What `fit` returns.
+
+    Attributes:
+        model: The trained model. With an output folder, it is the one that was saved there.
+        record: The settings, and every check of the validation error.
+        validation: The scores on the validation samples, at each trained depth.
+        test: The scores on the test data, if any. Under torchrun, only rank 0 has them.
+    """
+
     model: Operator
     record: Record
+    validation: dict[int, Scores]
     test: Scores | None
-    """Under torchrun, only the first process has it."""
 
     @property
     def errors(self) -> dict[int, float]:
         """The relative L2 error on the validation samples, at each depth."""
-        return self.record.errors
+        return {depth: scores.relative_l2 for depth, scores in self.validation.items()}
 
     def summary(self) -> dict[str, Any]:
+        """The figures that `train` prints, and that summary.json holds."""
         kind, depth = self.model.architecture, self.model.depth
         return {
             "model": kind.name if kind else None,
@@ -55,69 +67,183 @@ class Fit:
             "depth": depth,
             "validation_l2": self.errors[depth],
             "validation_l2_by_depth": self.errors,
+            "fields": asdict(self.validation[depth])["fields"],
             "test": asdict(self.test) if self.test else None,
             "steps": self.record.now.step,
             "seconds": self.record.now.seconds,
             "finished": self.record.finished,
         }
 
+    def __repr__(self) -> str:
+        now = self.record.now
+        lines = [
+            f"Fit after {now.step} steps in {now.seconds:.0f} s: {self.record.finished}",
+            f"model: {self.model!r}",
+            f"validation: {self.validation[self.model.depth]!r}",
+        ]
+        return "\n".join(lines + [f"test: {self.test!r}"] * bool(self.test))
+
 
 def fit(
-    model: str | Network[Any, Any] | None,
-    data: Data,
+    model: str | Network[Any, Any] | None = None,
+    data: Pairs | None = None,
     output: PathLike | None = None,
     *,
-    test: Data | None = None,
+    validation: Pairs | None = None,
+    test: Pairs | None = None,
+    minutes: float | None = None,
+    epochs: int | None = None,
+    target_error: float | None = None,
+    depths: int | str | Sequence[int] | None = None,
+    min_gain: float | None = None,
+    every_depth: bool | None = None,
+    options: Mapping[str, Any] | None = None,
+    periodic: bool | None = None,
+    start: PathLike | None = None,
     resume: bool = False,
+    inputs: str | Sequence[str] | None = None,
+    target: str | Sequence[str] | None = None,
+    dims: Literal[1, 2, 3] | None = None,
+    channel_axis: Literal["first", "last"] | None = None,
+    sample_axis: Literal["first", "last", "files"] | None = None,
+    many_sources: bool | None = None,
+    subsample: int | None = None,
+    loss: LossName | Loss | None = None,
+    optimizer: Literal["soap", "adamw", "adam"] | None = None,
+    schedule: Literal["linear", "one-cycle"] | None = None,
+    learning_rate: float | None = None,
+    weight_decay: float | None = None,
+    batch_size: int | None = None,
+    accumulate: int | None = None,
+    precision: Literal["auto", "float32", "bfloat16"] | None = None,
+    recompute: bool | None = None,
+    validation_share: float | None = None,
+    max_validation: int | None = None,
+    clock: Literal["wall", "processor"] | None = None,
+    seed: int | None = None,
     device: str = "auto",
     callback: Callable[[Check], None] | None = None,
     tensorboard: bool = False,
     progress: Progress = silent,
-    **given: Any,
 ) -> Fit:
-    """Train a named model, or in place a network of your own, by Train-and-Unroll.
+    """Train a model by Train-and-Unroll: at depth 1 first, and then ever deeper.
 
-    `given` are the fields of `FitSettings`.
+    A setting that is left at None takes its default, or in a resumed run its saved value.
+
+    Args:
+        model: A model's name, by default `unet-self`. Or a `SelfComposing` network of your own,
+            which is trained in place.
+        data: The training pairs, in any units: a file, a folder, a pattern or a list of those; a
+            dictionary of arrays; a tuple `(*inputs, target)` of arrays; or a torch `Dataset` whose
+            items are such dictionaries or tuples, each of which is read once. Arrays are shaped
+            (sample, *grid), with channels before or after the grid.
+        output: A new folder for the run, which can then be resumed. Without it nothing is written.
+        validation: Pairs on which to choose the best weights. By default, some of `data` are held
+            out.
+        test: Pairs on which to score the final model. They have no effect on training.
+        minutes: The whole budget, in minutes of training. Reading and drawing are not counted.
+        epochs: The whole budget, in passes over the data. Give at most one budget. With neither,
+            each stage runs until its validation error levels off.
+        target_error: Stop once the validation error is this low, as a fraction.
+        depths: The stages, like `"1-5"`, `(3, 4, 5)`, or `4` for direct training at that depth. By
+            default 1 to 5 with a budget, and up to 8 without.
+        min_gain: Stop when a stage lowers the error by less than this share. With no budget and no
+            `depths` it is 0.05.
+        every_depth: Train one set of weights for all depths (the default), and not one for each.
+        options: The model's own options, like `{"width": 48}`.
+        periodic: Opposite sides of the grid are neighbours.
+        start: A run's folder or a checkpoint to fine-tune, at a quarter of the usual rate.
+        resume: Go on with the run in `output`, or give a finished one greater `depths`.
+        inputs: The inputs' keys, if the names do not tell. A key may pick a part, like `u[:, :4]`.
+        target: The target's key, or a list of keys for several targets.
+        dims: The number of grid axes, if the shapes leave that open.
+        channel_axis: Whether channels come before or after the grid, if the shapes leave that open.
+        sample_axis: Whether samples run along the first axis or the last, or each file is one.
+        many_sources: Whether the second axis of the last input and the target counts the sources
+            of one medium.
+        subsample: Keep one in so many points on each axis.
+        loss: `h1+l2` (the default) is the mean of the relative H1 and L2 errors. The others are
+            `h1`, `l2`, `banded-h1` and `mse`. Or pass a function `loss(prediction, target)` that
+            returns a batch's mean loss. It gets tensors in the data's own units and layout, or
+            dictionaries of them if there are several targets.
+        optimizer: `soap` by default.
+        schedule: Of the learning rate. `linear` (the default) is a plateau and then a fall to zero.
+        learning_rate: The schedule's peak. By default 1e-2 for `unet-self` and 4e-3 for most other
+            models, and twice that for batches of 8 or more.
+        weight_decay: 1e-2 by default.
+        batch_size: Samples in a step, over all processes. By default 2 to 32, by the grid's size.
+        accumulate: Take each batch in so many parts, to save memory.
+        precision: `auto` (the default) uses bfloat16 where the processor has it, until its rounding
+            shows in the error. A network of your own stays in float32 on a CPU.
+        recompute: Repeat each composition in the backward pass, so memory hardly grows with depth.
+        validation_share: The share of `data` to hold out, 0.1 by default.
+        max_validation: The most samples to hold out, 64 by default.
+        clock: What `minutes` counts: `wall` time (the default), or `processor` time of all threads.
+        seed: Of the first weights, the split and the order of the samples. 0 by default.
+        device: `cpu`, `cuda`, `cuda:N`, or `auto` for CUDA when there is one.
+        callback: Called with each line of the log.
+        tensorboard: Also log to `output/tensorboard`.
+        progress: Called with the share done and a short status.
+
+    Raises:
+        InputError: If the data or a setting cannot be used.
+        ConvergenceError: If training diverges. What was saved before stays intact.
+
+    Example:
+        ```python
+        import numpy as np
+
+        import selfcompose
+
+        x = np.random.default_rng(0).standard_normal((100, 16, 16))
+        result = selfcompose.fit("unet-self", (x, x.cumsum(axis=1)), epochs=3)
+        print(result)
+        prediction = result.model(x[:4])
+        ```
     """
+    given = {key: value for key, value in locals().items() if key in FitSettings.model_fields}
+    own = model if isinstance(model, Network) else None
+    if data is None or not (own is not None or isinstance(model, str | None)):
+        raise InputError(
+            "fit takes a model's name or a SelfComposing(lift, backbone, project), and then the "
+            "data, as in fit('unet-self', (x, y))"
+        )
+    if tensorboard and output is None:
+        raise InputError(f"{keyword('tensorboard')} needs an output folder")
+    own_loss = loss if callable(loss) else None
+    given["model"] = model.lower() if isinstance(model, str) else None
+    given |= {"loss": OWN_LOSS if own_loss else loss, "periodic": periodic}
     group = ProcessGroup.join(device)
-    own = None if model is None or isinstance(model, str) else model
-    if own is not None and not isinstance(own, Network):
-        raise InputError("fit takes a name or a SelfComposing(lift, backbone, project)")
-    if isinstance(model, str):
-        given["model"] = model.lower()
-    path = None if output is None else Path(output)
-    if tensorboard and path is None:
-        raise InputError("tensorboard needs an output folder")
-    folder = RunFolder(path, resume, FitSettings) if path else None
+    folder = None if output is None else RunFolder(Path(output), resume, FitSettings)
     asked = FitSettings.checked(given)
     settings, deeper = folder.settings(asked) if folder else (asked, [])
+    if settings.loss == OWN_LOSS and own_loss is None:
+        raise InputError("this run has a loss of your own; pass that function as `loss` again")
 
-    inputs, targets = choose_keys(open_data(data), settings)
-    layout = infer_layout(inputs, targets, settings)
+    input_arrays, target_arrays = choose_keys(open_pairs(data), settings)
+    layout = infer_layout(input_arrays, target_arrays, settings)
     first = origin(own, settings, layout, resumed=bool(folder and folder.record))
-    kind, network, settings = first.kind, first.network, first.complete(settings)
-    codec = codec_for(layout, kind, network)
-    samples = codec.samples([*inputs, *targets])
-    held_out = None if test is None else codec.samples(recall_pairs(open_data(test), layout))
-    task = Supervised(samples, codec, settings, group)
-    if task.batch >= _STEADY_BATCH:
+    settings, codec = first.complete(settings, group.device), codec_for(layout, first.kind, own)
+
+    def held_out(pairs: Pairs | None) -> Samples | None:
+        return None if pairs is None else codec.samples(recall_pairs(open_pairs(pairs), layout))
+
+    samples, test_samples = codec.samples([*input_arrays, *target_arrays]), held_out(test)
+    task = Supervised(samples, held_out(validation), codec, settings, group, own_loss)
+    if task.items_per_batch >= _STEADY_BATCH:
         settings = settings.with_defaults({"learning_rate": 2 * settings.learning_rate})
-    # Stated, so that a run resumed on another number of processes keeps its batch.
-    batch_size = settings.batch_size or task.batch * task.run
-    settings = settings.model_copy(update={"batch_size": batch_size})
+    # The batch is stated, so that a run keeps it when resumed on another number of processes.
+    settings = settings.model_copy(update={"batch_size": settings.batch_size or task.batch_size})
+    network = first.network.to(group.device)
     network.recompute = settings.recompute
-    task.calibrate(network.to(group.device), first.served)
+    task.calibrate(network, first.served)
+    assemble = _assembler(first, task)
 
-    def assemble(trainer: Trainer[Any]) -> Operator:
-        served, weights, errors = trainer.publishable()
-        networks = [deepcopy(network) for _ in served]
-        for copy, state, depths in zip(networks, weights, served, strict=True):
-            copy.load_state_dict(state)
-            copy.depth = depths[-1]
-        return Operator(layout, kind, networks, served, min(errors, key=errors.__getitem__)).eval()
-
-    with folder.claimed(group) if folder else nullcontext(), ExitStack() as stack:
+    with ExitStack() as stack:
         callbacks = [callback] if callback else []
+        path = folder.path if folder and group.is_main else None
+        if folder:
+            stack.enter_context(folder.claimed(group))
         if path and tensorboard:
             callbacks.append(stack.enter_context(logging_to_tensorboard(path / "tensorboard")))
         trainer = train(
@@ -135,26 +261,47 @@ def fit(
             progress=progress,
         )
         network.depth = max(trainer.record.errors)
-        path, held_out = (path, held_out) if group.is_main else (None, None)
+        # The scores are those of the saved file, as a new process would open it.
         trained = load_operator(path, str(group.device), own) if path else assemble(trainer)
-        result = Fit(trained, trainer.record, score(trained, held_out) if held_out else None)
+        result = Fit(
+            trained,
+            trainer.record,
+            score_each_depth(trained, task.validation, task.split.validation),
+            score(trained, test_samples) if test_samples and group.is_main else None,
+        )
         if path:
-            write_text(path / "summary.json", json.dumps(result.summary(), indent=2) + "\n")
-            _draw(result, task, path)
-    if kind is not None:
-        kind.review(result.errors[trained.depth])
+            _write_report(result, task, path)
+    if first.kind is not None:
+        first.kind.review(result.errors[trained.depth])
     return result
 
 
-@torch.no_grad()
-def _draw(result: Fit, task: Supervised, folder: Path) -> None:
+def _assembler(first: Origin, task: Supervised) -> Callable[[Trainer[Any]], Operator]:
+    """A function that makes an `Operator` of the best weights that a trainer has so far."""
+    codec, kind = task.codec, first.kind
+    # No amplitude is out of range for a source that enters linearly, nor for a known equation.
+    count = len(codec.layout.inputs) - (codec.has_source and (not kind or kind.linear_in_source))
+    ranges = task.input_ranges(0 if codec.knows_equation else count)
+    mean = task.normalisation.mean_field.mean
+    mean = mean if any(target.is_double for target in codec.layout.targets) else mean.float()
+
+    def assemble(trainer: Trainer[Any]) -> Operator:
+        served, weights, errors = trainer.publishable()
+        networks = [deepcopy(trainer.network) for _ in served]
+        for network, state, depths in zip(networks, weights, served, strict=True):
+            network.load_state_dict(state)
+            network.depth = depths[-1]
+        depth = min(errors, key=errors.__getitem__)
+        return Operator(codec.layout, kind, networks, served, depth, ranges, mean).eval()
+
+    return assemble
+
+
+def _write_report(result: Fit, task: Supervised, folder: Path) -> None:
     # Imported here because matplotlib is slow to load.
     from selfcompose.operators.pictures import draw_sample
     from selfcompose.training.pictures import draw_history
 
-    coefficient, source, truth = task.read([(task.split.validation[0], slice(0, 1))])
-    depth = result.model.depth
-    prediction = result.model.network(depth)(coefficient, source, depth=depth)
+    write_text(folder / "summary.json", json.dumps(result.summary(), indent=2) + "\n")
     draw_history(result.record, folder)
-    fields = (field[0, 0].numpy(force=True) for field in (coefficient, truth, prediction))
-    draw_sample(folder / "sample.png", *fields)
+    draw_sample(folder / "sample.png", result.model, task.validation, task.split.validation[0])

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from selfcompose.catalogue import DEFAULT_MODEL
-from selfcompose.core.errors import InputError
+from selfcompose.core.errors import InputError, keyword
 from selfcompose.core.network import Network
 from selfcompose.operators.backbones.architecture import Architecture
 from selfcompose.operators.backbones.variants import Unshared
@@ -17,17 +17,18 @@ from selfcompose.operators.registry import architecture
 from selfcompose.operators.settings import FitSettings
 
 _FINE_TUNING_RATE = 0.25
-"""Of the rate for fresh weights."""
+"""The learning rate for trained weights, over that for fresh ones. It is a rule of thumb."""
 
 
 @dataclass(frozen=True)
 class Origin:
     kind: Architecture | None
+    """None for a user's own network."""
     network: Network[Any, Any]
     served: list[int] = field(default_factory=list)
     """The depths that its weights are already trained for."""
 
-    def complete(self, settings: FitSettings) -> FitSettings:
+    def complete(self, settings: FitSettings, device: torch.device) -> FitSettings:
         """State what was chosen by default, so that a resumed run does not choose again."""
         kind, network = self.kind, self.network
         update: dict[str, Any] = {"model": kind.name, "options": kind.model_dump()} if kind else {}
@@ -35,10 +36,14 @@ class Origin:
             if settings.depths not in (None, (network.depth,)):
                 raise InputError(
                     f"this model shares no weights, so it has only the depth {network.depth}; "
-                    "leave out --depths, or set its option 'layers'"
+                    f"leave out {keyword('depths')}, or set its option 'layers'"
                 )
             update["depths"] = (network.depth,)
-        settings = settings.with_defaults(kind.training_defaults if kind else {})
+        if kind is not None:
+            settings = settings.with_defaults(kind.training_defaults)
+        elif device.type == "cpu" and settings.precision == "auto":
+            # Only our own convolutions avoid the CPU's faults in bfloat16; see layers/convolution.
+            update["precision"] = "float32"
         if self.served:
             rate = _FINE_TUNING_RATE * settings.learning_rate
             settings = settings.with_defaults({"depths": (self.served[-1],), "learning_rate": rate})
@@ -50,29 +55,34 @@ def origin(
 ) -> Origin:
     """A resumed run has its own weights, and so outlives the model that it started from."""
     if settings.start is not None and not resumed:
-        return _trained(own, settings, layout)
+        return _trained(settings.start, own, settings, layout)
     if own is not None:
+        if settings.options:
+            raise InputError("`options` and `periodic` are for named models, not your own network")
         return Origin(None, own)
     kind = architecture(settings.model or DEFAULT_MODEL, settings.options)
     problem = codec_for(layout, kind, None).problem
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(settings.seed)
+        torch.default_generator.manual_seed(settings.seed)
         return Origin(kind.settled(problem), kind.network(problem))
 
 
-def _trained(own: Network[Any, Any] | None, settings: FitSettings, layout: Layout) -> Origin:
-    model = load_operator(settings.start or "", "cpu", own)
+def _trained(
+    start: str, own: Network[Any, Any] | None, settings: FitSettings, layout: Layout
+) -> Origin:
+    model = load_operator(start, "cpu", own)
     kind, trained = model.architecture, model.network(model.depth)
     options = kind.model_dump() if kind else {}
     if settings.model not in (None, kind and kind.name) or options | settings.options != options:
-        raise InputError(f"{settings.start} sets the model and its options; leave those out")
-    network = kind.network(codec_for(layout, kind, None).problem) if kind else own
+        raise InputError(f"{start} sets the model and its options; leave those out")
+    with torch.random.fork_rng(devices=[]):
+        network = kind.network(codec_for(layout, kind, None).problem) if kind else own
     assert network is not None
     try:
         network.load_state_dict(trained.state_dict())
     except RuntimeError:
         raise InputError(
-            f"{settings.start} takes {model.layout.describe()}, but these data are "
-            f"{layout.describe()}"
+            f"{start} takes {model.layout.describe()}, but these data are {layout.describe()}"
         ) from None
-    return Origin(kind, network, [list(d) for d in model.served if model.depth in d].pop())
+    served = next(depths for depths in model.served if model.depth in depths)
+    return Origin(kind, network, list(served))

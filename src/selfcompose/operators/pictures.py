@@ -1,15 +1,48 @@
-"""A picture of one prediction."""
+"""The picture of one prediction beside its truth."""
 
 from pathlib import Path
 
+import torch
+
+from selfcompose.core.tensors import to_tensor, widened
 from selfcompose.io.arrays import Values
-from selfcompose.io.pictures import draw_field, picture, signed
+from selfcompose.io.pictures import colours, draw_field, picture, signed
+from selfcompose.operators.batches import finite_targets
+from selfcompose.operators.codec import Codec
+from selfcompose.operators.data.layout import Field
+from selfcompose.operators.data.samples import Samples
+from selfcompose.operators.operator import Operator
+
+_MOST_TARGETS = 6
+"""Each target takes a row, and more rows would be too small to read."""
 
 
-def draw_sample(path: Path, given: Values, truth: Values, prediction: Values) -> None:
-    scale = {"vmin": truth.min(), "vmax": truth.max()}
-    with picture(path, columns=4, size=(3.6, 3)) as panels:
-        draw_field(panels[0], given, "input")
-        draw_field(panels[1], truth, "truth", **scale)
-        draw_field(panels[2], prediction, "prediction", **scale)
-        draw_field(panels[3], prediction - truth, "error", **signed(prediction - truth))
+@torch.no_grad()
+def draw_sample(path: Path, model: Operator, samples: Samples, row: int) -> None:
+    """A row for each target: an input, the truth, the prediction and the error."""
+    layout, items = model.layout, [(row, slice(0, 1))]
+    batch = [widened(to_tensor(array, model.device)) for array in samples.read(items)]
+    inputs, truths = batch[: len(layout.inputs)], batch[len(layout.inputs) :]
+    predictions = finite_targets(model(*inputs, extrapolate=True), samples, items)
+    given = [pair for pair in zip(layout.inputs, inputs, strict=True) if pair[0].on_grid]
+    rows = list(zip(layout.targets, truths, predictions, strict=True))[:_MOST_TARGETS]
+    with picture(path, rows=len(rows), columns=4, size=(3.8, 3.1)) as panels:
+        for number, (target, truth, prediction) in enumerate(rows):
+            first, second, third, fourth = panels[4 * number :][:4]
+            if number < len(given):
+                field, values = given[number][0], _first_channel(model.codec, *given[number])
+                draw_field(first, values, f"input: {_name(field)}", field.unit, **colours(values))
+            else:
+                first.set_axis_off()
+            true, found = (_first_channel(model.codec, target, x) for x in (truth, prediction))
+            draw_field(second, true, f"truth: {_name(target)}", target.unit, **colours(true))
+            draw_field(third, found, "prediction", target.unit, **colours(true))
+            draw_field(fourth, found - true, "error", target.unit, **signed(found - true))
+
+
+def _first_channel(codec: Codec, field: Field, array: torch.Tensor) -> Values:
+    return codec.pack(field, array).values[0, 0].numpy(force=True)
+
+
+def _name(field: Field) -> str:
+    return field.key + ", channel 0" * (field.channels > 1) + ", real part" * field.is_complex

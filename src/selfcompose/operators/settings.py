@@ -1,15 +1,21 @@
 """What `fit` can be told, and the TOML file that may hold it."""
 
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from selfcompose.core.errors import InputError, validating
 from selfcompose.io.text import read_text
 from selfcompose.operators.data.layout import Reading
+from selfcompose.operators.registry import stored_options
 from selfcompose.training.settings import BUDGETS, Settings
+
+type LossName = Literal["h1+l2", "h1", "l2", "banded-h1", "mse"]
+OWN_LOSS = "your own"
+"""Stands for a function, since a saved run holds no code."""
 
 
 class FitSettings(Settings, Reading):
@@ -18,11 +24,18 @@ class FitSettings(Settings, Reading):
     model: str | None = None
     options: dict[str, Any] = Field(default_factory=dict)
     start: str | None = None
-    loss: Literal["mse", "l2", "h1", "banded-h1", "h1+l2"] = "h1+l2"
+    loss: Literal["h1+l2", "h1", "l2", "banded-h1", "mse", "your own"] = "h1+l2"
     batch_size: int | None = Field(None, gt=0)
     recompute: bool = False
     validation_share: float = Field(0.1, gt=0, lt=1)
     max_validation: int = Field(64, gt=0)
+
+    @classmethod
+    def stored(cls, fields: Mapping[str, Any], version: int) -> Self:
+        if fields["model"] is not None:
+            options = stored_options(fields["model"], fields["options"], version)
+            fields = {**fields, "options": options}
+        return super().stored(fields, version)
 
     def changes_from(self, saved: Self) -> dict[str, Any]:
         changes = super().changes_from(saved)
@@ -30,6 +43,16 @@ class FitSettings(Settings, Reading):
         if self.options.items() <= saved.options.items():
             changes.pop("options", None)
         return changes
+
+    @model_validator(mode="before")
+    @classmethod
+    def _periodic_is_an_option(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """`periodic` is short for that option of the model."""
+        if "periodic" not in given or not isinstance(given.get("options", {}), Mapping):
+            return given
+        given = dict(given)
+        given["options"] = {**given.get("options", {}), "periodic": given.pop("periodic")}
+        return given
 
     @field_validator("start", mode="before")
     @classmethod

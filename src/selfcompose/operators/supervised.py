@@ -1,7 +1,8 @@
-"""Learning from pairs of inputs and targets."""
+"""The task of learning from pairs of inputs and targets."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from functools import lru_cache
 from math import ceil, prod
 from typing import Any
@@ -11,138 +12,153 @@ import torch
 from torch import Tensor
 
 from selfcompose.core.errors import InputError
-from selfcompose.core.metrics import banded_h1_norm, h1_norm, l2_norm
 from selfcompose.core.network import Network
 from selfcompose.core.tensors import to_tensor, widened
 from selfcompose.io.arrays import fingerprint
 from selfcompose.operators.codec import Codec
 from selfcompose.operators.data.samples import Item, Samples
-from selfcompose.operators.data.statistics import Moments, split_by_medium
+from selfcompose.operators.data.split import Split, split_by_medium
+from selfcompose.operators.losses import WeightedErrors
+from selfcompose.operators.normalisation import Batch, Normalisation
+from selfcompose.operators.ranges import InputRange, extremes
 from selfcompose.operators.settings import FitSettings
 from selfcompose.training.distributed import ProcessGroup, Shard
 
-_POINTS_PER_STEP = 2**14
-_BATCH_RANGE = (2, 32)
+type Loss = Callable[[Any, Any], Tensor]
+"""A user's own loss, from a batch of predictions and their targets to one number."""
+
+_POINTS_PER_STEP, _BATCH_RANGE = 2**14, (2, 32)
+"""The default batch has about so many grid points, within these numbers of samples.
+
+It was set by trial on a CPU, where many small steps gain more than few large ones in equal time.
+"""
 _SOURCES_PER_MEDIUM = 4
-_NORMS = {
-    # H1 alone hardly sees a smooth error, and L2 alone is slow to teach the detail.
-    "h1+l2": (h1_norm, l2_norm),
-    "h1": (h1_norm,),
-    "banded-h1": (banded_h1_norm,),
-    "l2": (l2_norm,),
-}
+"""So many of a medium's sources go into a batch together, and share the work on the medium."""
+_TYPICAL_SAMPLES = 64
+"""So many samples, spread over the training set, show a target's typical size."""
 
 
 class Supervised:
-    def __init__(
-        self, samples: Samples, codec: Codec, settings: FitSettings, group: ProcessGroup
-    ) -> None:
-        self.samples, self.codec, self.settings, self.device = (
-            samples,
-            codec,
-            settings,
-            group.device,
-        )
-        self.split = split_by_medium(
-            samples, settings.validation_share, settings.max_validation, settings.seed
-        )
-        self.fingerprint = fingerprint(*samples.arrays)
-        # Runs of unequal length could not share a batch.
-        longest = min(_SOURCES_PER_MEDIUM, settings.batch_size or _SOURCES_PER_MEDIUM)
-        self.run = max(n for n in range(1, longest + 1) if samples.sources % n == 0)
-        usual = int(np.clip(_POINTS_PER_STEP // prod(samples.layout.grid), *_BATCH_RANGE))
-        fields = settings.batch_size or max(
-            usual, group.world_size * settings.accumulate * self.run
-        )
-        self.items = samples.items(self.split.training, self.run)
-        self.batch = fields // self.run
-        self.steps_per_epoch = ceil(len(self.items) / self.batch)
-        self.coefficient, self.source, self.solution = Moments(), Moments(), Moments()
-        for items in samples.batches(self.split.training):
-            coefficient, source, target = self.read(items)
-            self.coefficient.add(coefficient)
-            self.solution.add(target)
-            if source is not None:
-                self.source.add(source)
-        if not (self.solution.mean.any() or self.solution.deviation.any()):
-            raise InputError(f"{samples.arrays[-1]} is all zero; there is nothing to learn")
-        self.magnitude = self.solution.magnitude(samples.layout.targets[0].is_complex)
+    """A `training.task.Task`. Its errors weigh each channel by its variation."""
 
-    def read(self, items: Sequence[Item]) -> tuple[Tensor, Tensor | None, Tensor]:
-        *inputs, target = map(
-            widened, [to_tensor(array, self.device) for array in self.samples.read(items)]
-        )
+    def __init__(
+        self,
+        samples: Samples,
+        validation: Samples | None,
+        codec: Codec,
+        settings: FitSettings,
+        group: ProcessGroup,
+        own_loss: Loss | None = None,
+    ) -> None:
+        """Without `validation`, some of `samples` are held out."""
+        self.samples, self.codec, self.seed = samples, codec, settings.seed
+        self.device, self.own_loss = group.device, own_loss
+        if validation is None:
+            self.split = split_by_medium(
+                samples, settings.validation_share, settings.max_validation, settings.seed
+            )
+            self.validation, self.fingerprint = samples, fingerprint(*samples.arrays)
+        else:
+            self.split = Split(list(range(len(samples))), list(range(len(validation))))
+            self.validation = validation
+            self.fingerprint = fingerprint(*samples.arrays, *validation.arrays)
+        self._plan_batches(settings, group)
+
+        training = self.split.training
+        batches = map(self.read, samples.batches(training))
+        self.normalisation = Normalisation(codec, batches, len(training) * samples.sources)
+        if not self.normalisation.target.magnitude.any():
+            raise InputError(f"{samples.arrays[-1]} is all zero; there is nothing to learn")
+        some = training[:: ceil(len(training) / _TYPICAL_SAMPLES)]
+        targets = (self.read(items)[-1] for items in samples.batches(some))
+        self.weighted = WeightedErrors(self.normalisation, settings.loss, targets)
+
+    def _plan_batches(self, settings: FitSettings, group: ProcessGroup) -> None:
+        """An item is a medium with some of its sources. Only equal items can share a batch."""
+        most = min(_SOURCES_PER_MEDIUM, settings.batch_size or _SOURCES_PER_MEDIUM)
+        sources = max(n for n in range(1, most + 1) if self.samples.sources % n == 0)
+        usual = int(np.clip(_POINTS_PER_STEP // prod(self.samples.layout.grid), *_BATCH_RANGE))
+        least = group.world_size * settings.accumulate * sources
+        self.items = self.samples.items(self.split.training, sources)
+        self.items_per_batch = (settings.batch_size or max(usual, least)) // sources
+        self.batch_size = self.items_per_batch * sources
+        self.steps_per_epoch = ceil(len(self.items) / self.items_per_batch)
+
+    def read(self, items: Sequence[Item], samples: Samples | None = None) -> Batch:
+        """Packed, in double precision. By default the items are those of the training file."""
+        inputs, targets = self._arrays(items, samples)
         coefficient, source = self.codec.inputs(inputs)
-        return coefficient.values, source and source.values, self.codec.target(target)
+        return coefficient.values, source and source.values, self.codec.target(targets)
+
+    def _arrays(
+        self, items: Sequence[Item], samples: Samples | None = None
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        stored = (self.samples if samples is None else samples).read(items)
+        arrays = [widened(to_tensor(array, self.device)) for array in stored]
+        count = len(self.codec.layout.inputs)
+        return arrays[:count], arrays[count:]
+
+    def input_ranges(self, count: int) -> dict[str, InputRange]:
+        """Of the first `count` inputs, over all samples."""
+        fields = self.codec.layout.inputs[:count]
+        found: dict[str, list[Tensor]] = {field.key: [] for field in fields}
+        inputs = replace(self.samples, arrays=self.samples.arrays[: len(self.codec.layout.inputs)])
+        for items in inputs.batches(range(len(inputs))) if fields else ():
+            for field, array in zip(fields, inputs.read(items), strict=False):
+                found[field.key].append(extremes(self.codec.pack(field, to_tensor(array)).values))
+        return {key: InputRange.of(batches) for key, batches in found.items()}
 
     @torch.no_grad()
-    def calibrate(self, network: Network[Any, Any], served: Sequence[int]) -> None:
+    def calibrate(self, network: Network[Any, Any], trained_depths: Sequence[int]) -> None:
         """Give a network the data's units. A trained one keeps its own, if those serve better."""
-        if not served:
-            self._set_units(network)
+        example = self.read(next(self.samples.batches(self.split.training)))
+        grid = network.units.solution.shift.shape[1:]
+        if not trained_depths or (prod(grid) > 1 and grid != self.samples.layout.grid):
+            self.normalisation.apply(network, example)
             return
         weights = deepcopy(network.state_dict())
-        before = self.errors(network.eval(), served[-1:], Shard())
-        self._set_units(network)
-        if before < self.errors(network, served[-1:], Shard()):
+        before = self.errors(network.eval(), trained_depths[-1:], Shard())
+        self.normalisation.apply(network, example)
+        if before < self.errors(network, trained_depths[-1:], Shard()):
             network.load_state_dict(weights)
-
-    def _set_units(self, network: Network[Any, Any]) -> None:
-        """Nothing on a source's path is shifted."""
-        units, spread = network.units, self.coefficient.deviation
-        constant = self.coefficient.magnitude(is_complex=False)
-        units.coefficient.set(self.coefficient.mean, spread.where(spread > 0, constant))
-        if self.codec.has_source:
-            scale = self.source.magnitude(self.codec.source_field.is_complex)
-            units.source.set(torch.zeros_like(scale), scale)
-        if self.codec.separate_source:
-            units.solution.set(torch.zeros_like(self.magnitude), self.magnitude)
-        else:
-            units.solution.set(self.solution.mean, self.solution.deviation)
-        network.calibrate(*self.read(next(self.samples.batches(self.split.training))))
 
     def losses(
         self, network: Network[Any, Any], step: int, depths: Sequence[int], shard: Shard
     ) -> list[Tensor]:
         epoch, index = divmod(step, self.steps_per_epoch)
-        order = _shuffled(self.settings.seed, epoch, len(self.items))
-        chosen, weight = shard.of(order[index * self.batch : (index + 1) * self.batch])
-        coefficient, source, target = self.read([self.items[i] for i in chosen])
-        # In units of each channel's size, small channels count as much as large ones.
-        scaled = (target / self.magnitude).float()
-        sizes = {n: _or_typical(n(scaled), 1.0) for n in _NORMS.get(self.settings.loss, ())}
-        losses = []
-        for solution in _at_depths(network, coefficient, source, depths):
-            error = ((solution - target) / self.magnitude).float()
-            each = [norm(error) / size for norm, size in sizes.items()] or [error.square()]
-            losses.append(weight * torch.stack(each).mean())
-        return losses
+        order, size = _shuffled(self.seed, epoch, len(self.items)), self.items_per_batch
+        chosen, weight = shard.of(order[index * size : (index + 1) * size])
+        inputs, targets = self._arrays([self.items[i] for i in chosen])
+        coefficient, source = self.codec.inputs(inputs)
+        solutions = network.prepare(coefficient.values).at_depths(source and source.values, depths)
+        if self.own_loss is None:
+            losses = self.weighted.losses(solutions, self.codec.target(targets))
+        else:
+            predictions = (self.codec.unpack(u, source or coefficient) for u in solutions)
+            losses = [self._own_loss(self.own_loss, found, targets) for found in predictions]
+        return [weight * loss for loss in losses]
+
+    def _own_loss(self, loss: Loss, predictions: list[Tensor], targets: list[Tensor]) -> Tensor:
+        with torch.autocast(self.device.type, enabled=False):
+            value = loss(self.codec.named(predictions), self.codec.named(targets))
+        if not isinstance(value, Tensor) or value.numel() != 1 or not value.requires_grad:
+            raise InputError(
+                "a loss of your own must return a tensor of one number, made from the prediction"
+            )
+        return value
 
     def errors(
         self, network: Network[Any, Any], depths: Sequence[int], shard: Shard
     ) -> list[float]:
-        typical = self.magnitude.square().mean().sqrt().item()
         rows, weight = shard.of(self.split.validation)
         errors = []
-        for items in self.samples.batches(rows):
-            coefficient, source, target = self.read(items)
-            size = _or_typical(l2_norm(target), typical)
-            solutions = _at_depths(network, coefficient, source, depths)
-            errors.append(torch.stack([l2_norm(u - target) / size for u in solutions], dim=1))
+        for items in self.validation.batches(rows):
+            coefficient, source, target = self.read(items, self.validation)
+            solutions = network.prepare(coefficient).at_depths(source, depths)
+            errors.append(self.weighted.relative_l2(solutions, target))
         return (weight * torch.cat(errors).mean(dim=0)).tolist()
-
-
-def _at_depths(
-    network: Network[Any, Any], coefficient: Tensor, source: Tensor | None, depths: Sequence[int]
-) -> Iterator[Tensor]:
-    return network.prepare(coefficient).at_depths(source, depths)
-
-
-def _or_typical(sizes: Tensor, typical: float) -> Tensor:
-    """A target that is all zero is measured against the typical one."""
-    return sizes.where(sizes > 0, typical)
 
 
 @lru_cache(maxsize=1)
 def _shuffled(seed: int, epoch: int, count: int) -> list[int]:
-    return [int(i) for i in np.random.default_rng([seed, epoch]).permutation(count)]
+    return np.random.default_rng([seed, epoch]).permutation(count).tolist()

@@ -17,7 +17,7 @@ from selfcompose.operators.checkpoint import load_operator
 from selfcompose.operators.data.keys import choose_keys
 from selfcompose.operators.data.layout import Reading, infer_layout
 from selfcompose.operators.data.samples import Samples
-from selfcompose.operators.evaluation import predict
+from selfcompose.operators.prediction import predict
 from selfcompose.paper.pictures import draw_bars
 from selfcompose.paper.published import DARCY_SETS, TABLE_1
 from selfcompose.paper.report import (

@@ -11,7 +11,7 @@ from selfcompose.core.errors import ConvergenceError
 from selfcompose.io.arrays import Values
 from selfcompose.operators.checkpoint import load_operator
 from selfcompose.operators.data.layout import serves_every_medium
-from selfcompose.operators.evaluation import predict
+from selfcompose.operators.prediction import predict
 from selfcompose.paper.pictures import draw_bars, draw_fields
 from selfcompose.paper.published import FREQUENCIES, TABLE_2
 from selfcompose.paper.report import Report, Verdict, budget_in_words, over_seeds, per_cent, table

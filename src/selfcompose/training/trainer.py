@@ -157,10 +157,9 @@ class Trainer[Model: nn.Module]:
 
     @torch.no_grad()
     def _errors(self, depths: Sequence[int], bfloat16: bool = False) -> list[float]:
+        averaged = cast("Model", self.average.module)
         with torch.autocast(self.device.type, torch.bfloat16, bfloat16):
-            return self.group.sum(
-                self.task.errors(self.average.module, depths, *self.group.shards())
-            )
+            return self.group.sum(self.task.errors(averaged, depths, *self.group.shards()))
 
     def _check(self) -> Check:
         """Measure the validation error, keep the weights if they are the best, and log it."""

@@ -19,17 +19,21 @@ from selfcompose.operators.layers.convolution import (
     average_down,
 )
 
-Gates = list[tuple[Tensor, Tensor]]
-"""Of the operator and the smoother on each level, finest first."""
+type Gates = list[tuple[Tensor, Tensor]]
+"""The gates of the operator and of the smoother on each level, finest first."""
 
 
 class State(NamedTuple):
+    """The iterate u of a system A u = f, and its right-hand side, in hidden channels."""
+
     u: Tensor | None
     """None stands for zero, and saves applying the operator to it."""
     f: Tensor
 
 
 class VCycle(nn.Module):
+    """One level and those below it. `widths` has the channels of each, finest first."""
+
     def __init__(
         self, dims: int, medium: int, widths: list[int], coarsest_sweeps: int, is_complex: bool
     ) -> None:
@@ -70,7 +74,7 @@ class VCycle(nn.Module):
         return residual, correction if u is None else u + correction
 
 
-class SourceDriven(SelfComposing):
+class SourceDriven(SelfComposing[tuple[State, Tensor]]):
     """Starts from u = 0. With no source given, the source is one everywhere."""
 
     adds_source = False
@@ -91,6 +95,7 @@ class SourceDriven(SelfComposing):
 class AdaConvMG(Multilevel):
     name: ClassVar[str] = "adaconv-mg"
     separate_source: ClassVar[bool] = True
+    linear_in_source: ClassVar[bool] = True
     width: int = Field(24, ge=2, le=1024, multiple_of=2)
     coarsest_sweeps: int = Field(2, ge=1)
     growing: bool = False
@@ -106,7 +111,7 @@ class AdaConvMG(Multilevel):
         widths = [self.width * (1 + level * self.growing) for level in levels]
         network = SourceDriven(
             Pointwise(dims, problem.sources or 1, self.width, bias=False, is_complex=is_complex),
-            VCycle(dims, problem.coefficients, widths, self.coarsest_sweeps, is_complex),
+            VCycle(dims, problem.inputs, widths, self.coarsest_sweeps, is_complex),
             Readout(dims, self.width, problem.outputs, bias=False, is_complex=is_complex),
         )
         network.adds_source = self.add_source

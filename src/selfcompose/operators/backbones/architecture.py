@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 from pydantic import model_validator
@@ -10,11 +10,12 @@ from pydantic import model_validator
 from selfcompose.core.config import Config
 from selfcompose.core.network import Network
 from selfcompose.operators.layers.convolution import make_periodic
+from selfcompose.operators.layers.positions import PeriodicPositions, position_channels
 
 
 @dataclass(frozen=True)
 class Problem:
-    """The shapes that a network is built for. A complex channel counts as two."""
+    """The grid and the channels that a network is built for. A complex channel counts as two."""
 
     grid: tuple[int, ...]
     coefficients: int
@@ -23,6 +24,13 @@ class Problem:
     outputs: int
     is_complex: bool = False
     """Whether source and solution are complex."""
+    positions: int = 0
+    """The channels of position features, which follow those of the coefficient."""
+
+    @property
+    def inputs(self) -> int:
+        """The channels that a network's first layer sees."""
+        return self.coefficients + self.positions
 
     @property
     def dims(self) -> int:
@@ -30,20 +38,33 @@ class Problem:
 
 
 class Architecture(Config):
+    """A named model. Its fields are the model's options, and its class variables describe it.
+
+    To add a model, subclass this in a file of its own, and give it a line in catalogue.py.
+    """
+
     name: ClassVar[str]
+    """The same as in the catalogue."""
     separate_source: ClassVar[bool] = False
     """The last of several inputs is a source, kept apart from the coefficient."""
+    linear_in_source: ClassVar[bool] = False
+    """The solution is linear in that source, so a source of any amplitude is in range."""
     any_grid: ClassVar[bool] = False
-    """Right on finer and coarser grids over the same domain."""
+    """The model is right on finer and coarser grids over the same domain."""
     knows_equation: ClassVar[bool] = False
-    """Right at any depth, and needs a positive coefficient."""
+    """The model is a solver: it is right at any depth, and needs a positive coefficient."""
     training_defaults: ClassVar[Mapping[str, Any]] = {}
+    """Settings of `fit` that suit this model better than the general defaults."""
+    format_1_options: ClassVar[Mapping[str, Any]] = {"positions": False}
+    """What the options that format 1 did not store were at that time."""
     tiny: ClassVar[Mapping[str, Any]] = {"width": 8}
     """Options for a model that trains in seconds, for tests and trial runs."""
     can_be_periodic: ClassVar[bool] = False
 
     periodic: bool = False
     """Opposite sides of the grid are neighbours."""
+    positions: bool = True
+    """A periodic model also sees where it is, and so can learn a forcing that is fixed in space."""
 
     @model_validator(mode="after")
     def _check_periodic(self) -> Self:
@@ -53,7 +74,11 @@ class Architecture(Config):
 
     def network(self, problem: Problem) -> Network[Any, Any]:
         """A network with fresh weights."""
-        network = self.build(problem)
+        if self.periodic and self.positions:
+            network = self.build(replace(problem, positions=position_channels(problem.dims)))
+            network.encoding = PeriodicPositions(problem.dims)
+        else:
+            network = self.build(problem)
         if self.periodic:
             make_periodic(network)
         return network
@@ -67,4 +92,4 @@ class Architecture(Config):
 
     @abstractmethod
     def build(self, problem: Problem) -> Network[Any, Any]:
-        """What `network` starts from."""
+        """Make the lift, the backbone and the projection."""

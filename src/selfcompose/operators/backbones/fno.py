@@ -1,4 +1,4 @@
-"""FNO: a spectral convolution beside a pointwise one, then an activation."""
+"""FNO (Li et al., 2021): a spectral convolution beside a pointwise one, then an activation."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
@@ -16,7 +16,10 @@ from selfcompose.operators.layers.spectral import SpectralConvolution, modes_on
 
 
 class Margin:
-    """Zeros after each axis keep opposite walls apart. They span the same length on any grid."""
+    """Padding with zeros, so that the FFT does not join opposite sides of the domain.
+
+    It spans the same share of the domain on any grid.
+    """
 
     def __init__(self, grid: Sequence[int], cells: int) -> None:
         self.shares = [cells / size for size in grid]
@@ -31,6 +34,8 @@ class Margin:
 
 
 class FourierLift(nn.Module):
+    """Mixes the input with the coordinates, and adds the margin."""
+
     def __init__(self, dims: int, inputs: int, width: int, margin: Margin) -> None:
         super().__init__()
         self.mix, self.margin = Convolution(dims, inputs + dims, width, 1, bias=True), margin
@@ -50,6 +55,8 @@ class FourierLayer(nn.Module):
 
 
 class FourierHead(nn.Module):
+    """Removes the margin, and projects each point through one hidden layer."""
+
     def __init__(self, dims: int, width: int, hidden: int, outputs: int, margin: Margin) -> None:
         super().__init__()
         self.margin = margin
@@ -63,6 +70,8 @@ class FourierHead(nn.Module):
 
 
 class FNOSelf(Architecture):
+    """One Fourier layer, composed with itself. The default sizes are those of the paper's FNO."""
+
     name: ClassVar[str] = "fno-self"
     any_grid: ClassVar[bool] = True
     can_be_periodic: ClassVar[bool] = True
@@ -71,15 +80,16 @@ class FNOSelf(Architecture):
     modes: int | None = Field(None, ge=1)
     """By default 12, or 6 in three dimensions."""
     padding: int = Field(9, ge=0)
-    """Cells of the training grid. A periodic domain has none, and no coordinates either."""
+    """Cells of the training grid. A periodic domain needs none."""
     head: int = Field(128, ge=1)
+    """The hidden channels of the projection."""
 
     def build(self, problem: Problem) -> SelfComposing:
         padding = 0 if self.periodic else self.padding
         margin = Margin(problem.grid, padding)
         most = self.modes or (6 if problem.dims == 3 else 12)
         modes = modes_on([size + padding for size in problem.grid], most)
-        shape = (problem.dims, problem.coefficients, self.width)
+        shape = (problem.dims, problem.inputs, self.width)
         return self._assemble(
             Convolution(*shape, 1, bias=True) if self.periodic else FourierLift(*shape, margin),
             modes,
@@ -91,6 +101,8 @@ class FNOSelf(Architecture):
 
 
 class FNO(FNOSelf):
+    """The published FNO, in which each layer has weights of its own."""
+
     name: ClassVar[str] = "fno"
     layers: int = Field(4, ge=1, le=64)
 

@@ -1,4 +1,4 @@
-"""MgNO: a linear multigrid V-cycle of convolutions, then an activation."""
+"""MgNO (He, Liu and Xu, 2024): a linear multigrid V-cycle of convolutions, then an activation."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -15,7 +15,7 @@ from selfcompose.operators.layers.convolution import Convolution, Pointwise, Pro
 
 
 class Smoothing(nn.Module):
-    """`u + S(f - A u)`."""
+    """One smoothing step, `u + S(f - A u)`, with a learned operator A and smoother S."""
 
     def __init__(self, dims: int, inputs: int, width: int) -> None:
         super().__init__()
@@ -39,7 +39,8 @@ class CoarseLevels(nn.Module):
         )
         self.below = CoarseLevels(dims, inputs, width, levels - 1) if levels > 1 else None
         self.prolong = Prolongation(dims, width, width, 4)
-        # Random transfers make checkerboards, and a loss on slopes then mutes the coarse grids.
+        # Random transfers make checkerboard patterns. A loss on derivatives punishes those so hard
+        # that training switches the coarse grids off. The gains were set by trial on Darcy data.
         self.restrict_u.start_smooth(gain=0.7)
         self.restrict_f.start_smooth(gain=0.7)
         self.prolong.start_smooth(gain=0.5)
@@ -54,7 +55,7 @@ class CoarseLevels(nn.Module):
 
 
 class MgNOLayer(nn.Module):
-    """`GELU(V(h) + W h + b)`."""
+    """`GELU(V(h) + W h + b)`, where V is the V-cycle."""
 
     def __init__(self, dims: int, inputs: int, width: int, levels: int) -> None:
         super().__init__()
@@ -70,6 +71,8 @@ class MgNOLayer(nn.Module):
 
 
 class MgNOSelf(Multilevel):
+    """One MgNO layer, composed with itself."""
+
     name: ClassVar[str] = "mgno-self"
     width: int = Field(24, ge=2, le=1024)
     feed_input: bool = True
@@ -78,13 +81,15 @@ class MgNOSelf(Multilevel):
     def build(self, problem: Problem) -> SelfComposing:
         dims, width = problem.dims, self.width
         return (InputFed if self.feed_input else SelfComposing)(
-            Pointwise(dims, problem.coefficients, width),
+            Pointwise(dims, problem.inputs, width),
             MgNOLayer(dims, width, width, self.levels_on(problem.grid)),
             Readout(dims, width, problem.outputs),
         )
 
 
 class MgNO(Multilevel):
+    """The published MgNO, in which each layer has weights of its own."""
+
     name: ClassVar[str] = "mgno"
     tiny: ClassVar[Mapping[str, Any]] = {"width": 8, "layers": 2}
     width: int = Field(24, ge=2, le=1024)
@@ -92,7 +97,7 @@ class MgNO(Multilevel):
 
     def build(self, problem: Problem) -> SelfComposing:
         dims, width, levels = problem.dims, self.width, self.levels_on(problem.grid)
-        inputs = [problem.coefficients] + [width] * (self.layers - 1)
+        inputs = [problem.inputs] + [width] * (self.layers - 1)
         return Unshared(
             nn.Identity(),
             [MgNOLayer(dims, count, width, levels) for count in inputs],

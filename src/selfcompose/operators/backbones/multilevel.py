@@ -7,6 +7,7 @@ from pydantic import Field
 from selfcompose.operators.backbones.architecture import Architecture, Problem
 
 _COARSEST_SIDE = 4
+"""On so few points, two 3x3 convolutions join every point to every other."""
 
 
 class Multilevel(Architecture):

@@ -1,4 +1,4 @@
-"""A transformer layer on patches of the grid, as the backbone."""
+"""A transformer layer on patches of the grid (Dosovitskiy et al., 2021), as the backbone."""
 
 from collections.abc import Mapping
 from math import prod
@@ -16,7 +16,9 @@ from selfcompose.operators.layers.convolution import Convolution, Pointwise
 from selfcompose.operators.layers.patches import PatchEmbedding, PatchReadout
 
 _HEADS = 4
+"""With the default width, each head has 16 channels."""
 _MOST_TOKENS = 256
+"""Attention costs the square of this, and beyond it would outweigh the rest of the layer."""
 
 
 class TransformerSelf(Architecture):

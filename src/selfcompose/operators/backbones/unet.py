@@ -1,9 +1,15 @@
-"""A U-shaped block of gated convolutions, on patches of the grid."""
+"""`unet-self`: a U-shaped block of gated convolutions, on patches of the grid.
+
+This is our default model, and is not in the paper. The block is a V-cycle like that of a UNet
+(Ronneberger et al., 2015), with a gated linear unit (Dauphin et al., 2017) as its smoother. The
+constants here were set by trial on validation samples of generated Darcy data.
+"""
 
 from collections.abc import Mapping
 from math import ceil
 from typing import Any, ClassVar, NamedTuple, Self
 
+import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
@@ -18,19 +24,23 @@ from selfcompose.operators.layers.patches import PatchReadout
 from selfcompose.operators.layers.pointwise import ChannelNorm
 
 _MEMORY = 0.5
-"""The share of its last result that each level starts from."""
+"""Each level starts from this share of its result in the last composition, like a warm start."""
 _PATCHES = {4: 128, 2: 32}
-"""Each size, and the longest side from which it is used."""
+"""Each size of patch, and the longest side of the grid from which it is used."""
 _MOST_PATCH_VALUES = 16
+"""A patch holds at most so many values, so that the hidden channels can carry them all."""
 
-Levels = tuple[Tensor, ...]
-"""Finest first."""
+type Levels = tuple[Tensor, ...]
+"""A field on each level, finest first."""
+type State = tuple[Tensor, Levels]
+"""The lifted input, and every level's result in the last composition."""
 
 
 class GatedU(nn.Module):
-    """One level: the coarser levels' correction, and then a local one.
+    """One level and those below it: a correction from the coarser levels, then a local one.
 
-    The gate provides what equations are made of, a coefficient times a slope.
+    The local one is a filter times a gate. That product can stand for a coefficient times a
+    derivative, which is what most terms of a PDE are.
     """
 
     def __init__(self, dims: int, width: int, levels: int) -> None:
@@ -58,33 +68,33 @@ class GatedU(nn.Module):
         return h + self.mix(self.filter(normal) * functional.silu(self.gate(normal))), *coarser
 
 
-class Pyramid(SelfComposing):
-    """The state is the lifted input, and every level's last result."""
+class Pyramid(SelfComposing[State]):
+    """Every composition starts from the lifted input, and from all levels of the last one."""
 
     compression: Compression
 
     def context(self, coefficient: Tensor) -> Medium:
         return super().context(self.compression(coefficient))
 
-    def calibrate(self, coefficient: Tensor, source: Tensor | None, target: Tensor) -> None:
-        self.compression.fit(coefficient)
-        values, units = (
-            self.compression(coefficient).transpose(0, 1).flatten(1),
-            self.units.coefficient,
-        )
-        chosen = self.compression.chosen
-        mean, spread = (x.view_as(chosen) for x in (values.mean(dim=1), values.std(dim=1)))
+    def calibrate_inputs(self, values: Tensor, example: Tensor) -> None:
+        """Channels that go on a logarithmic scale are normalised on that scale."""
+        self.compression.fit(values, example)
+        chosen, units = self.compression.chosen, self.units.coefficient
+        compressed = self.compression(values.T.reshape(-1, *chosen.shape))
+        spread, mean = torch.std_mean(compressed, dim=0)
         units.set(mean.where(chosen, units.shift), spread.where(chosen, units.scale))
 
-    def start(self, medium: Medium, source: Tensor | None) -> tuple[Tensor, Levels]:
-        lifted = self.lifted(medium, source)
-        return lifted.movedim(1, -1).contiguous().movedim(-1, 1), ()
+    def start(self, medium: Medium, source: Tensor | None) -> State:
+        # Convolutions run fastest with the channels last in memory.
+        return self.lifted(medium, source).movedim(1, -1).contiguous().movedim(-1, 1), ()
 
-    def step(self, medium: Medium, state: tuple[Tensor, Levels]) -> tuple[Tensor, Levels]:
-        return state[0], self.backbone(*state)
+    def step(self, medium: Medium, state: State) -> State:
+        lifted, levels = state
+        return lifted, self.backbone(lifted, levels)
 
-    def read(self, medium: Medium, state: tuple[Tensor, Levels]) -> Tensor:
-        return self.projected(medium, state[1][0])
+    def read(self, medium: Medium, state: State) -> Tensor:
+        _, levels = state
+        return self.projected(medium, levels[0])
 
 
 class _Shape(NamedTuple):
@@ -100,6 +110,7 @@ class UNetSelf(Multilevel):
     width: int | None = Field(None, ge=2, le=1024)
     """By default three times a patch's values, and from 32 to 128."""
     patch: int | None = Field(None, ge=1, le=16)
+    """The points a side that the lift turns into one."""
 
     def settled(self, problem: Problem) -> Self:
         return self.model_copy(update=self._shape(problem)._asdict())
@@ -107,7 +118,7 @@ class UNetSelf(Multilevel):
     def build(self, problem: Problem) -> SelfComposing:
         dims, (width, patch, levels) = problem.dims, self._shape(problem)
         network = Pyramid(
-            Convolution(dims, problem.coefficients, width, 2 * patch + 1, stride=patch, bias=True),
+            Convolution(dims, problem.inputs, width, 2 * patch + 1, stride=patch, bias=True),
             GatedU(dims, width, levels),
             PatchReadout(problem.grid, width, problem.outputs, patch),
         )

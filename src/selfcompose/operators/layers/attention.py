@@ -18,6 +18,8 @@ def _join_heads(heads: Tensor, like: Tensor) -> Tensor:
 
 
 class SoftmaxAttention(nn.Module):
+    """Multi-head attention (Vaswani et al., 2017)."""
+
     def __init__(self, dims: int, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
@@ -32,7 +34,10 @@ class SoftmaxAttention(nn.Module):
 
 
 class GalerkinAttention(nn.Module):
-    """`Q (norm(K)ᵀ norm(V)) / n`, linear in the points. Each head also sees the coordinates."""
+    """`Q (norm(K)ᵀ norm(V)) / n` (Cao, 2021), whose cost is linear in the number of points n.
+
+    Each head also sees the coordinates.
+    """
 
     def __init__(self, dims: int, width: int, heads: int) -> None:
         super().__init__()

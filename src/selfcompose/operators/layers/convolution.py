@@ -1,6 +1,7 @@
 """Convolutions and grid transfers for any number of dimensions and any grid size."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,8 +14,14 @@ _TRANSPOSED = {
     3: functional.conv_transpose3d,
 }
 _LINEAR_TAPS = {3: (0.25, 0.5, 0.25), 4: (0.25, 0.75, 0.75, 0.25)}
-"""Of a restriction and a prolongation, by their size."""
+"""Multigrid's full weighting and linear interpolation, by the size of the kernel."""
 _AVERAGE = {1: functional.avg_pool1d, 2: functional.avg_pool2d, 3: functional.avg_pool3d}
+_NARROWEST_IN_BFLOAT16 = 8
+"""On a CPU, a grid with a shorter axis than this, or than the kernel, is convolved in float32.
+
+On such grids, oneDNN's bfloat16 kernels in torch 2.16 give wrong gradients of the weights, or
+crash. Coarse levels are small, so their precision costs no time.
+"""
 
 
 class _Filter(nn.Module):
@@ -28,7 +35,7 @@ class _Filter(nn.Module):
 
     def __init__(self, dims: int, rows: int, columns: int, size: int, is_complex: bool) -> None:
         super().__init__()
-        self.dims, self.is_complex = dims, is_complex
+        self.dims, self.is_complex, self.reach = dims, is_complex, size
         bound = (columns * size**dims) ** -0.5
         shape = (rows, columns // 2 if is_complex else columns, *[size] * dims)
         self.weight = nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
@@ -41,7 +48,17 @@ class _Filter(nn.Module):
             kernels = kernels[..., None] * torch.tensor(_LINEAR_TAPS[self.weight.shape[-1]])
         self.weight.copy_(kernels)
 
+    def convolve(self, function: Callable[..., Tensor], fields: Tensor, *arguments: Any) -> Tensor:
+        """One of torch's convolutions with this bank, in a precision that is safe on this grid."""
+        narrowest = max(_NARROWEST_IN_BFLOAT16, self.reach)
+        if torch.is_autocast_enabled("cpu") and fields.is_cpu and min(fields.shape[2:]) < narrowest:
+            with torch.autocast("cpu", enabled=False):
+                result = function(fields.to(self.weight.dtype), self.kernel(), *arguments)
+            return result.to(torch.get_autocast_dtype("cpu"))
+        return function(fields, self.kernel(), *arguments)
+
     def kernel(self) -> Tensor:
+        """The weights as one real bank."""
         if not self.is_complex:
             return self.weight
         real, imaginary = self.weight.chunk(2)
@@ -49,7 +66,7 @@ class _Filter(nn.Module):
 
 
 class Convolution(_Filter):
-    """Zero-padded so that n points become ceil(n / stride)."""
+    """A convolution that is padded so that n points become ceil(n / stride)."""
 
     def __init__(
         self,
@@ -65,6 +82,7 @@ class Convolution(_Filter):
     ) -> None:
         super().__init__(dims, outputs, inputs, size, is_complex)
         self.stride, self.dilation, self.padding = stride, dilation, dilation * ((size - 1) // 2)
+        self.reach = dilation * (size - 1) + 1
         bound = (inputs * size**dims) ** -0.5
         self.bias = nn.Parameter(torch.empty(outputs).uniform_(-bound, bound)) if bias else None
 
@@ -72,8 +90,9 @@ class Convolution(_Filter):
         padding = self.padding
         if self.periodic and padding:
             fields, padding = _wrap(fields, padding), 0
-        convolve = _CONVOLVE[self.dims]
-        return convolve(fields, self.kernel(), self.bias, self.stride, padding, self.dilation)
+        return self.convolve(
+            _CONVOLVE[self.dims], fields, self.bias, self.stride, padding, self.dilation
+        )
 
 
 class Prolongation(_Filter):
@@ -87,7 +106,7 @@ class Prolongation(_Filter):
 
     def forward(self, fields: Tensor, grid: Sequence[int]) -> Tensor:
         fields, padding = (_wrap(fields, 1), 3) if self.periodic else (fields, 1)
-        fine = _TRANSPOSED[self.dims](fields, self.kernel(), None, 2, padding, self.output_padding)
+        fine = self.convolve(_TRANSPOSED[self.dims], fields, None, 2, padding, self.output_padding)
         return crop(fine, grid)
 
 
@@ -121,7 +140,7 @@ def crop(fields: Tensor, grid: Sequence[int]) -> Tensor:
 
 
 def pad_to_multiple(fields: Tensor, multiple: int) -> Tensor:
-    """Zeros after each axis."""
+    """Append zeros to each axis of the grid."""
     sides = [side for size in fields.shape[:1:-1] for side in (0, -size % multiple)]
     return functional.pad(fields, sides) if any(sides) else fields
 
@@ -142,6 +161,7 @@ def make_periodic(network: nn.Module) -> None:
 
 
 def _wrap(fields: Tensor, cells: int) -> Tensor:
+    """Periodic padding that keeps the channels last in memory, which torch's own does not."""
     for axis in range(2, fields.ndim):
         ends = fields.narrow(axis, -cells, cells), fields.narrow(axis, 0, cells)
         fields = torch.cat([ends[0], fields, ends[1]], dim=axis)

@@ -29,7 +29,7 @@ def from_patches(patches: Tensor, patch: int, grid: Sequence[int]) -> Tensor:
 
 
 class PatchEmbedding(nn.Module):
-    """One token for each patch, which knows its place."""
+    """One token for each patch, plus a learned embedding of its position."""
 
     def __init__(self, grid: Sequence[int], inputs: int, width: int, patch: int) -> None:
         super().__init__()
@@ -43,11 +43,13 @@ class PatchEmbedding(nn.Module):
 
 
 class PatchReadout(nn.Module):
+    """From one token for each patch to the values at all of its points."""
+
     def __init__(self, grid: Sequence[int], width: int, outputs: int, patch: int) -> None:
         super().__init__()
         self.grid, self.patch, points = tuple(grid), patch, patch ** len(grid)
         self.mix = Readout(len(grid), width, outputs * points, bias=False)
-        # Patches that start flat spare a loss on slopes from first having to smooth them.
+        # Each patch starts small and flat. Random values would make a loss on derivatives huge.
         with torch.no_grad():
             self.mix.weight.copy_(0.1 * self.mix.weight[:outputs].repeat_interleave(points, dim=0))
 

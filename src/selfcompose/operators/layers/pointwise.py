@@ -14,6 +14,7 @@ class ChannelNorm(nn.LayerNorm):
 
 
 def feed_forward(dims: int, inputs: int, hidden: int, outputs: int) -> nn.Module:
+    """A perceptron with one hidden layer, applied to each point."""
     return nn.Sequential(
         Pointwise(dims, inputs, hidden), nn.GELU(), Pointwise(dims, hidden, outputs)
     )

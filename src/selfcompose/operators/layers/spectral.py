@@ -1,4 +1,4 @@
-"""Convolution as a product with the lowest Fourier modes."""
+"""Convolution as a product with the lowest Fourier modes (Li et al., 2021)."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 
 def modes_on(grid: Sequence[int], most: int) -> list[int]:
-    """A mode that the training grid lacks would stay untrained, and spoil finer grids."""
+    """The modes to keep on each axis. One that the training grid lacks would stay untrained."""
     return [max(1, min(most, size // 2)) for size in grid]
 
 
@@ -32,6 +32,7 @@ class SpectralConvolution(nn.Module):
         # One axis at a time, so that dropped modes are never transformed further.
         spectrum = torch.fft.rfft(fields.to(self.weight.dtype), norm="forward")[..., :last]
         weight = weight.narrow(len(grid) - 1, 0, last)
+        # Select the kept modes on the other axes, and the weights that belong to them.
         kept = []
         for axis, (size, modes) in enumerate(zip(grid[:-1], self.modes, strict=False)):
             low, high = min(modes, size // 2), min(modes, (size + 1) // 2)
@@ -40,9 +41,22 @@ class SpectralConvolution(nn.Module):
             spectrum = spectrum.index_select(2 + axis, kept[axis] % given[axis])
             weight = weight.narrow(axis, modes - low, low + high)
         spectrum = (spectrum.movedim((0, 1), (-2, -1)) @ weight).movedim((-2, -1), (0, 1))
+        # Put the modes in their places on the result's grid, and transform back.
         for axis, index in enumerate(kept):
             shape = [*spectrum.shape[: 2 + axis], onto[axis], *spectrum.shape[3 + axis :]]
             spectrum = spectrum.new_zeros(shape).index_copy(2 + axis, index % onto[axis], spectrum)
             spectrum = torch.fft.ifft(spectrum, dim=2 + axis, norm="forward")
-        result: Tensor = torch.fft.irfft(spectrum, n=onto[-1], norm="forward")
-        return result
+        return real_inverse_fft(spectrum, onto[-1])
+
+
+def real_inverse_fft(spectrum: Tensor, size: int, norm: str = "forward") -> Tensor:
+    """The inverse real FFT along the last axis, with the same result on every device.
+
+    A real signal's modes 0 and size / 2 are real, but a learned spectrum's need not be. The CPU
+    ignores their imaginary parts, whereas cuFFT leaves the result undefined, so we drop them first.
+    """
+    numbers = torch.arange(spectrum.shape[-1], device=spectrum.device)
+    is_complex = (numbers > 0) & (2 * numbers != size)
+    return torch.fft.irfft(
+        torch.complex(spectrum.real, spectrum.imag * is_complex), size, norm=norm
+    )

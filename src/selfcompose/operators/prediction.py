@@ -1,0 +1,124 @@
+"""`predict`: a model's results for a whole data set, in memory or streamed to a file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from selfcompose.core.errors import InputError
+from selfcompose.core.progress import Progress, silent
+from selfcompose.io.arrays import Values
+from selfcompose.io.files import PathLike
+from selfcompose.io.reading import require_not_an_input
+from selfcompose.io.writing import Writer, open_writer
+from selfcompose.operators.batches import finite_targets, map_batches
+from selfcompose.operators.checkpoint import load_operator
+from selfcompose.operators.data.keys import recall_inputs
+from selfcompose.operators.data.layout import Field, as_keys
+from selfcompose.operators.data.samples import Item, Samples
+from selfcompose.operators.data.torch_dataset import Pairs, open_pairs
+from selfcompose.operators.operator import Operator
+from selfcompose.operators.ranges import extremes
+
+
+def predict(
+    model: Operator | PathLike,
+    data: Pairs,
+    output: PathLike | None = None,
+    *,
+    depth: int | None = None,
+    resample: bool = False,
+    extrapolate: bool = False,
+    inputs: str | Sequence[str] = (),
+    overwrite: bool = False,
+    device: str = "auto",
+    progress: Progress = silent,
+) -> Values | dict[str, Values] | None:
+    """Predict for every sample, in the unit and the layout of the training target.
+
+    Args:
+        model: A run's folder, a checkpoint, a shipped model's name, or an `Operator`.
+        data: The inputs, in any form that `fit` takes. Targets beside them are passed over.
+        output: A file to write, which holds each target under its key. A `.h5` or `.npy` file is
+            written as the work goes, so it may be larger than memory.
+        depth: The number of compositions, if not the model's own.
+        resample: Interpolate from and to another grid over the same domain.
+        extrapolate: Accept inputs far outside the range of the training data.
+        inputs: The inputs' keys, if they differ from those in training.
+        overwrite: Replace `output` if it exists.
+        device: Where a model that is not yet open runs: `auto`, `cpu`, `cuda` or `cuda:N`.
+        progress: Called with the share done and a short status.
+
+    Returns:
+        An array, or a dictionary of them if the model has several targets. With `output`, None.
+
+    Example:
+        ```python
+        import numpy as np
+
+        import selfcompose
+
+        permeability = np.full((3, 256, 256), 2.0)
+        pressure = selfcompose.predict("darcy-rough", permeability)
+        ```
+    """
+    require_not_an_input(output, data)
+    model = load_operator(model, device)
+    model = model.resampled() if resample else model
+    layout, codec, names = model.layout, model.codec, model.codec.target_names
+    if len(names) > 1 and Path(output or "").suffix.lower() == ".npy":
+        raise InputError(
+            f"{output}: a .npy file holds one array, but the model has {len(names)} targets; "
+            "write a .h5 or .npz file"
+        )
+    samples = codec.samples(recall_inputs(open_pairs(data), layout, as_keys(inputs)))
+    ranges = {} if extrapolate else model.input_ranges
+
+    def run(items: list[Item], batch: list[Tensor]) -> dict[str, Tensor]:
+        """Store a batch's predictions, and return the extremes of its inputs."""
+        found = {}
+        for field, array in zip(layout.inputs, batch, strict=True):
+            if field.key in ranges:
+                found[field.key] = extremes(codec.pack(field, array).values)
+                ranges[field.key].require_near(field.key, found[field.key])
+        predictions = finite_targets(model(*batch, depth=depth, extrapolate=True), samples, items)
+        for store, values in zip(stores, predictions, strict=True):
+            store.put(items, values.numpy(force=True))
+        return found
+
+    with open_writer(output, names[0], overwrite) as writer:
+        stores = [
+            _Store(writer, *pair, samples) for pair in zip(names, layout.targets, strict=True)
+        ]
+        batches = map_batches(run, model, samples, range(len(samples)), progress)
+        for key, known in ranges.items():
+            known.require_not_faint(key, torch.cat([found[key] for found in batches]))
+    return codec.named([writer.arrays[name] for name in names]) if output is None else None
+
+
+class _Store:
+    """Room for one target's predictions, with the axes in the order of the training data."""
+
+    def __init__(self, writer: Writer, name: str, field: Field, samples: Samples) -> None:
+        self.layout, self.single = samples.layout, samples.single
+        shape = field.shape(self.layout.grid)
+        if self.layout.many_sources:
+            shape = (samples.sources, *shape)
+        if not self.single:
+            shape = (*shape, len(samples)) if self.layout.samples_last else (len(samples), *shape)
+        precision = np.float64 if field.is_double else np.float32
+        self.dtype = np.result_type(precision, np.complex64 if field.is_complex else precision)
+        self.array: Any = writer.create(name, shape, self.dtype)
+
+    def put(self, items: list[Item], values: Values) -> None:
+        rows, values = slice(items[0][0], items[-1][0] + 1), values.astype(self.dtype)
+        sources = (items[0][1],) if self.layout.many_sources else ()
+        if self.single:
+            self.array[*sources, ...] = values[0]
+        elif self.layout.samples_last:
+            self.array[*sources, ..., rows] = np.moveaxis(values, 0, -1)
+        else:
+            self.array[rows, *sources] = values
