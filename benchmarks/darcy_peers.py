@@ -13,7 +13,7 @@ from scipy import fft, sparse
 from torch import Tensor
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from darcy_matrix import solve_directly
+from darcy.direct import solve_directly
 
 Iterates = Iterator[Tensor]
 """Of the interior nodes, flattened."""

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from darcy_matrix import solve_directly
+from darcy.direct import solve_directly
 
 import selfcompose
 from selfcompose.darcy import datasets as darcy

@@ -1,16 +1,17 @@
 """`solve` against a sparse factorisation of the same stencil."""
 
+import h5py
 import numpy as np
 import pytest
 import torch
 from conftest import cli_json, refusal, relative_error
-from darcy_matrix import solve_directly
+from darcy.direct import solve_directly
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter
 
 import selfcompose
-from selfcompose.darcy import iteration
+from selfcompose.darcy import plain, solving
 
 
 def noise(shape, seed=0):
@@ -124,6 +125,103 @@ def test_a_lone_cube_is_ambiguous(tmp_path):
 
 
 def test_a_solve_short_of_its_tolerance_is_an_error(monkeypatch):
-    monkeypatch.setattr(iteration, "MAX_DEPTH", 2)
+    monkeypatch.setattr(plain, "MAX_DEPTH", 2)
     with pytest.raises(selfcompose.ConvergenceError, match="did not reach"):
         selfcompose.solve(np.exp(noise((40, 40))))
+
+
+@pytest.mark.parametrize(
+    ("a_size", "f_size"),
+    [(1, 1e200), (1, 1e-200), (1e-140, 1), (1e140, 1), (1e307, 1e307), (1e-300, 1e-305)],
+)
+@pytest.mark.parametrize("mean", ["arithmetic", "harmonic"])
+def test_solutions_and_gradients_scale_with_inputs_of_any_size(a_size, f_size, mean):
+    def solve(a_size, f_size):
+        a = torch.tensor(a_size * (2 + np.tanh(noise((14, 11)))), requires_grad=True)
+        f = torch.tensor(f_size * noise((14, 11), seed=1), requires_grad=True)
+        u = selfcompose.solve(a, f, mean=mean, tolerance=1e-9).solution
+        u.sum().backward()
+        size = f_size / a_size
+        return u.detach() / size, a.grad * a_size / size, f.grad * a_size
+
+    for found, unscaled in zip(solve(a_size, f_size), solve(1, 1), strict=True):
+        assert relative_error(found, unscaled) < 1e-8
+
+
+def test_each_map_of_a_stack_has_its_own_scale():
+    a, sizes = np.exp(noise((12, 9))), np.array([1e-250, 1, 1e250])[:, None, None]
+    found = selfcompose.solve(a * sizes).solution.numpy() * sizes
+    assert relative_error(found, [solve_directly(a)] * 3) < 1e-6
+
+
+@pytest.mark.parametrize("size", [1e200, 1e-200])
+def test_a_solution_that_no_double_can_hold_is_refused(size):
+    with pytest.raises(selfcompose.InputError, match="other units"):
+        selfcompose.solve(np.full((5, 6), size), 1 / size)
+
+
+def test_an_array_of_the_other_byte_order():
+    a = np.exp(noise((9, 12)))
+    swapped = a.astype(a.dtype.newbyteorder())
+    assert relative_error(selfcompose.solve(swapped, swapped), solve_directly(a, a)) < 1e-6
+
+
+def test_one_coefficient_is_set_up_once_for_all_its_sources(monkeypatch, tmp_path):
+    a, f = np.exp(noise((12, 9))), noise((5, 12, 9), seed=1)
+    truth, set_ups = [solve_directly(a, source) for source in f], []
+    set_up = plain.Stencil.set_up
+    monkeypatch.setattr(plain.Stencil, "set_up", lambda c: set_ups.append(len(c)) or set_up(c))
+    monkeypatch.setattr(solving, "_BATCH_POINTS", 2 * a.size)
+    assert relative_error(selfcompose.solve(a, f), truth) < 1e-6
+    np.savez(tmp_path / "in.npz", coeff=a, source=f)
+    cli_json(
+        "solve", tmp_path / "in.npz", "--source", tmp_path / "in.npz", "-o", tmp_path / "u.npy"
+    )
+    assert relative_error(np.load(tmp_path / "u.npy"), truth) < 1e-6
+    assert set_ups == [1, 1]
+
+
+def test_gradients_add_up_over_the_sources_of_one_coefficient(monkeypatch):
+    monkeypatch.setattr(solving, "_BATCH_POINTS", 60)
+    a = torch.tensor(np.exp(noise((5, 6))), requires_grad=True)
+    f = torch.tensor(noise((3, 5, 6), seed=1), requires_grad=True)
+    assert torch.autograd.gradcheck(
+        lambda a, f: selfcompose.solve(a, f, tolerance=1e-12).solution,
+        (a, f), eps=1e-4, atol=1e-8, fast_mode=True,
+    )  # fmt: skip
+
+
+@pytest.mark.parametrize("shape", [(2, 8, 9), (9, 8), (8, 9, 3)])
+def test_sources_that_do_not_match_are_refused(shape):
+    with pytest.raises(selfcompose.InputError, match="must be one map of"):
+        selfcompose.solve(np.ones((3, 8, 9)), np.ones(shape))
+
+
+@pytest.mark.parametrize(
+    ("shape", "dims", "words"),
+    [
+        ((2, 9, 9), None, "2 separate 2D maps of 9 x 9 nodes, not one coefficient for each axis"),
+        ((5, 9, 9), None, "5 separate 2D maps of 9 x 9 nodes, not one volume"),
+        ((5, 9, 9), 3, "one 3D map of 5 x 9 x 9 nodes"),
+    ],
+)
+def test_the_result_says_how_the_array_was_read(shape, dims, words, tmp_path):
+    assert words in repr(selfcompose.solve(np.ones(shape), dims=dims))
+    np.save(tmp_path / "a.npy", np.ones(shape))
+    options = ("--dims", dims) if dims else ()
+    report = cli_json("solve", tmp_path / "a.npy", "-o", tmp_path / "u.h5", *options)
+    assert words in report["assumed"]
+    with h5py.File(tmp_path / "u.h5") as file:
+        assert file.attrs["dims"] == (dims or 2)
+        assert file.attrs["separate_maps"] == (1 if dims else shape[0])
+
+
+@pytest.mark.parametrize("name", ["a.npz", "f.npz"])
+def test_an_output_never_replaces_an_input(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for path in ("a.npz", "f.npz"):
+        np.savez(path, values=np.ones((5, 6)))
+    assert "also an input" in refusal(
+        "solve", "a.npz", "--source", "f.npz", "-o", name, "--overwrite"
+    )
+    assert np.load(name)["values"].all()

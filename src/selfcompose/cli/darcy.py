@@ -18,18 +18,23 @@ from selfcompose.cli.console import (
 
 def solve(
     coefficient: Annotated[
-        Path, Argument(help="A map of values at the nodes, or a stack of them.")
+        Path, Argument(help="The coefficient a at the nodes: one map, or a stack of them.")
     ],
     output: Output,
-    source: Annotated[Path | None, Option(help="A map or a stack; 1 by default.")] = None,
-    tolerance: Annotated[float, Option(help="On the relative error.")] = 1e-6,
-    mean: Annotated[str, Option(help="Of an edge's nodes: arithmetic or harmonic.")] = "arithmetic",
+    source: Annotated[
+        Path | None, Option(help="The source f: one map, or a stack; 1 by default.")
+    ] = None,
+    tolerance: Annotated[float, Option(help="The relative L2 error to reach.")] = 1e-6,
+    mean: Annotated[
+        str, Option(help="Of a at an edge's two ends: arithmetic or harmonic.")
+    ] = "arithmetic",
     dims: Dims = None,
     key: Key = None,
+    picture: Annotated[Path | None, Option(help="Draw the first solution in this image.")] = None,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
-    """Solve Darcy flow on the unit square or cube, with zero on the boundary."""
+    """Solve Darcy flow, -div(a grad u) = f, on the unit square or cube with u = 0 on the boundary."""
     from selfcompose.darcy.solving import solve_files
 
     with progress_bar("solving") as progress:
@@ -41,6 +46,7 @@ def solve(
             mean=mean,
             dims=dims,
             key=key,
+            picture=picture,
             overwrite=overwrite,
             progress=progress,
         )

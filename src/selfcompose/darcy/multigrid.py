@@ -1,139 +1,85 @@
-"""A multigrid V-cycle for conductances between axis neighbours, in any number of dimensions.
+"""A geometric multigrid V-cycle for conductances between neighbours along the axes.
 
-Each level halves one axis. A dropped node follows its two neighbours in proportion to its
-conductances, so transfers respect jumps of any size; edges along the axis combine in series and
-those across it in parallel, so every level is again conservative.
+Each level drops every other node along one axis. A dropped node is interpolated from its two
+neighbours in proportion to its conductances to them, so the transfers respect jumps of any size
+(operator-dependent interpolation: Alcouffe, Brandt, Dendy and Painter, 1981). On the coarser grid,
+edges along the axis combine in series and edges across it in parallel. Every level thus keeps the
+five- or seven-point form, as in the non-Galerkin operators of Ashby and Falgout (1996).
 
-Arrays are flat, the rim of fixed nodes included. All strides are odd, which makes the parity of a
-flat index the colour of red-black Gauss-Seidel. A level is stored by colour, its even nodes first,
-so that a sweep over one colour reads runs of neighbours and is vectorised.
+`levels.py` describes the storage. In the compiled loops, `p` is a place on a level and `q` is a
+place on the next coarser one. `edges[axis, p]` joins node `p` to the node ahead of it.
 """
 
-from functools import lru_cache, reduce
-from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba.extending import overload
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
 from selfcompose.core.compiled import kernel
+from selfcompose.darcy.layout import Flat, Shape, at
+from selfcompose.darcy.levels import Levels, levels_of, order_of_halving
 
-Shape = tuple[int, ...]
-Flat = NDArray[Any]
-
-_SWEEPS = 2
-
-at = np.uint64
-"""An index without a sign spares the check for counting from the end."""
+_SAMPLING_STRIDE = 17
+"""One edge in so many enters an axis's mean conductance, which only has to rank the axes. Any small
+prime would do, since it seldom divides a row's length."""
 
 
-def stored_shape(nodes: Shape) -> Shape:
-    return (nodes[0], *(count | 1 for count in nodes[1:]))
+class _Operators(NamedTuple):
+    """The equations of all levels."""
 
-
-def strides_of(nodes: Shape) -> Shape:
-    return tuple(prod(stored_shape(nodes)[axis + 1 :]) for axis in range(len(nodes)))
-
-
-@lru_cache(maxsize=64)
-def free_nodes(nodes: Shape) -> NDArray[np.bool_]:
-    free = np.zeros(stored_shape(nodes), bool)
-    free[tuple(slice(1, count - 1) for count in nodes)] = True
-    return free.ravel()
-
-
-class _Plan(NamedTuple):
-    """What follows from the grid alone. Levels lie one after another in each flat array."""
-
-    starts: Flat
-    """Every level has an odd length."""
-    strides: Flat
-    """By (level, axis)."""
-    axes: Flat
-    """The one that each level halves for the next."""
-    sweeps: Flat
-    """None on the first coarse levels, which are large and have some axis still unhalved."""
-    free: Flat
-    places: Flat
-    """Of each node on the level above it."""
-
-
-class _Operator(NamedTuple):
     edges: Flat
-    """The conductances, by (axis, node)."""
-    inverse: Flat
-    """Of the diagonal, or 0 where a node is fixed."""
+    """The conductances, shaped (axis, node)."""
+    inverse_diagonal: Flat
+    """Zero where a node is fixed."""
     weights: Flat
-    """How far the dropped nodes before and after a coarse node follow it."""
+    """Of a coarse node in the dropped nodes behind it and ahead of it, shaped (2, node)."""
     nodes: Shape
-    """Its length makes the number of axes known when compiling."""
+    """The finest grid. As a tuple, it makes the number of axes known when compiling."""
 
 
-class Hierarchy:
-    """Set-up and cycle are one compiled call each, so that threads do not queue for Python."""
+class Multigrid:
+    """The cycle for one operator. It does not change once it is built.
+
+    The set-up and the cycle are one compiled call each, so that threads do not queue for Python.
+
+    Args:
+        conductances: Shaped (axis, node), in the layout of `layout.py`.
+        nodes: The grid's shape.
+        scale: The greatest conductance. Dividing by it keeps single precision in range.
+        dtype: The precision of the cycle.
+    """
 
     def __init__(self, conductances: Flat, nodes: Shape, scale: float, dtype: DTypeLike) -> None:
-        """Of the operator `conductances / scale`."""
-        strengths = conductances[:, ::17].mean(axis=1, dtype=float) / scale + 1e-30
-        counts, halved = list(nodes), []
-        while axes := [axis for axis, count in enumerate(counts) if count > 3]:
-            halved.append(max(axes, key=strengths.__getitem__))
-            strengths[halved[-1]] /= 4
-            counts[halved[-1]] = counts[halved[-1]] // 2 + 1
-        self.plan = plan = _plan(nodes, tuple(halved))
-        edges, weights = (np.zeros((n, len(plan.free)), dtype) for n in (len(nodes), 2))
-        for colour, start in enumerate((0, plan.starts[1] // 2 + 1)):
+        strengths = conductances[:, ::_SAMPLING_STRIDE].mean(axis=1, dtype=float)
+        # The sample of a tiny grid may hold nothing but the padding's zeros.
+        strengths = strengths / scale + np.finfo(np.float32).tiny
+        self.levels, self.scale = levels_of(nodes, order_of_halving(nodes, strengths)), scale
+        size = len(self.levels.free)
+        edges = np.zeros((len(nodes), size), dtype)
+        for colour, start in enumerate((0, self.levels.starts[1] // 2 + 1)):
             values = conductances[:, colour::2]
             np.divide(values, scale, edges[:, start : start + values.shape[1]], casting="same_kind")
-        self.operator = _Operator(edges, np.zeros_like(weights[0]), weights, nodes)
-        _set_up(self.plan, self.operator)
+        self.operators = _Operators(edges, np.zeros(size, dtype), np.zeros((2, size), dtype), nodes)
+        _set_up(self.levels, self.operators)
 
-    def cycle(self, load: Flat, factor: float, out: Flat) -> None:
-        """An approximate solution for `factor * load`, by a symmetric and positive definite map."""
-        inverse = self.operator.inverse
-        work = np.empty_like(inverse), np.zeros_like(inverse), np.empty_like(inverse)
-        _cycle(self.plan, self.operator, load, factor, out, *work)
+    def cycle(self, load: Flat, norm: float, out: Flat) -> None:
+        """Write an approximate solution to `out`, by a symmetric and positive definite map.
 
-
-@lru_cache(maxsize=16)
-def _plan(nodes: Shape, halved: Shape) -> _Plan:
-    grids, starts = [nodes], [0, len(free_nodes(nodes)) | 1]
-    places = [np.zeros(starts[1], np.uint32)]
-    for axis in halved:
-        kept, coarse = _coarser(grids[-1], axis)
-        size = starts[-1] - starts[-2]
-        places.append(_by_colour(starts[-2] + (kept + kept % 2 * size) // 2))
-        grids.append(coarse)
-        starts.append(starts[-1] + len(places[-1]))
-    return _Plan(
-        np.array(starts),
-        np.array([strides_of(grid) for grid in grids]),
-        np.array(halved, int),
-        np.array([0 if 0 < depth < len(nodes) else _SWEEPS for depth in range(len(halved))], int),
-        np.concatenate([_by_colour(free_nodes(grid)) for grid in grids]),
-        np.concatenate(places),
-    )
-
-
-def _by_colour(values: Flat) -> Flat:
-    return np.concatenate([values[::2], values[:1][: 1 - len(values) % 2], values[1::2]])
-
-
-def _coarser(nodes: Shape, axis: int) -> tuple[Flat, Shape]:
-    """Keeps the even nodes of an axis, and its last."""
-    coarse = tuple(count // 2 + 1 if i == axis else count for i, count in enumerate(nodes))
-    offsets = [
-        np.minimum(np.arange(size) * (1 + (i == axis)), nodes[i] - 1) * stride
-        for i, (size, stride) in enumerate(
-            zip(stored_shape(coarse), strides_of(nodes), strict=True)
-        )
-    ]
-    return reduce(np.add.outer, [offset.astype(np.uint32) for offset in offsets]).ravel(), coarse
+        Args:
+            load: The right-hand side, which is zero at fixed nodes.
+            norm: Its size. Dividing by it keeps single precision in range.
+            out: Shaped like `load`.
+        """
+        like, odd_start = self.operators.inverse_diagonal, self.levels.starts[1] // 2 + 1
+        loads, u, scratch = np.empty_like(like), np.zeros_like(like), np.empty_like(like)
+        _sort_by_colour(load, 1 / norm if norm else 0.0, odd_start, loads)
+        _cycle(self.levels, self.operators, loads, u, scratch)
+        _sort_by_node(u, norm / self.scale, odd_start, out)
 
 
 def _row(table: Any, row: int, like: Any) -> Any:
-    """As a tuple. Loops over one are unrolled, which those over an array are not."""
+    """A row as a tuple as long as `like`. numba unrolls loops over tuples, but not over arrays."""
     return tuple(table[row])
 
 
@@ -146,114 +92,162 @@ def _compile_row(table: Any, row: int, like: Any) -> Any:
 
 @kernel
 def _behind(p: Any, stride: int, start: int, stop: int) -> int:
-    """The neighbour one step back, on the level between these ends. That ahead is `stride` on."""
+    """The place of the node one step behind `p`, on the level stored from `start` to `stop`.
+
+    That node has the other colour, so it lies in the level's other half. The node ahead of `p` is
+    `stride` places after it.
+    """
     size = stop - start
-    return p + (((size if 2 * p < start + stop else -size) - stride) >> 1)
+    is_even = 2 * p < start + stop
+    return p + (((size if is_even else -size) - stride) >> 1)
 
 
 @kernel
-def _set_up(plan: Any, operator: Any) -> None:
-    c, inverse, free = operator.edges, operator.inverse, plan.free
-    for depth in range(len(plan.strides)):
-        start, stop = plan.starts[depth], plan.starts[depth + 1]
-        strides = _row(plan.strides, depth, operator.nodes)
-        if depth:
-            _coarsen(plan, operator, depth)
+def _set_up(levels: Levels, operators: _Operators) -> None:
+    """Fill in the diagonals and the coarse levels, given the finest level's conductances."""
+    edges, inverse_diagonal, free = operators.edges, operators.inverse_diagonal, levels.free
+    for level in range(len(levels.strides)):
+        start, stop = levels.starts[level], levels.starts[level + 1]
+        strides = _row(levels.strides, level, operators.nodes)
+        if level:
+            _coarsen(levels, operators, level)
         for p in range(start, stop):
             if free[at(p)]:
-                total = 0.0
+                diagonal = 0.0
                 for axis in range(len(strides)):
-                    total += c[axis, at(p)] + c[axis, at(_behind(p, strides[axis], start, stop))]
-                inverse[at(p)] = 1 / total
+                    behind = _behind(p, strides[axis], start, stop)
+                    diagonal += edges[axis, at(p)] + edges[axis, at(behind)]
+                inverse_diagonal[at(p)] = 1 / diagonal
 
 
 @kernel
-def _coarsen(plan: Any, operator: Any, depth: int) -> None:
-    """Fills a level's conductances and weights from the level above."""
-    c, weights, free, axis = operator.edges, operator.weights, plan.free, plan.axes[depth - 1]
-    above, start, stop = plan.starts[depth - 1], plan.starts[depth], plan.starts[depth + 1]
-    s, own = plan.strides[depth - 1, axis], plan.strides[depth, axis]
+def _coarsen(levels: Levels, operators: _Operators, level: int) -> None:
+    """Fill in a level's conductances and interpolation weights from the level above it."""
+    edges, weights, free = operators.edges, operators.weights, levels.free
+    axis = levels.halved_axes[level - 1]
+    fine_start = levels.starts[level - 1]
+    start, stop = levels.starts[level], levels.starts[level + 1]
+    fine_stride, stride = levels.strides[level - 1, axis], levels.strides[level, axis]
+
+    # Along the halved axis, the two edges of a dropped node combine in series.
     for q in range(start, stop):
         if free[at(q)]:
-            p = np.int64(plan.places[at(q)])
-            back = _behind(p, s, above, start)
-            far, near, onward = c[axis, at(p - s)], c[axis, at(back)], c[axis, at(p)]
+            p = np.int64(levels.fine_places[at(q)])
+            behind = _behind(p, fine_stride, fine_start, start)
+            ahead = behind + fine_stride
+            # Two steps behind `p` is a node of its own colour, one stride before it in storage.
+            near, far = edges[axis, at(behind)], edges[axis, at(p - fine_stride)]
             weights[0, at(q)] = near / (near + far)
-            c[axis, at(_behind(q, own, start, stop))] = near * far / (near + far)
-            if operator.inverse[at(back + s)]:
-                beyond = c[axis, at(back + s)]
+            edges[axis, at(_behind(q, stride, start, stop))] = near * far / (near + far)
+            onward = edges[axis, at(p)]
+            # On an axis with an even number of nodes, the last free one has the boundary ahead.
+            if operators.inverse_diagonal[at(ahead)]:
+                beyond = edges[axis, at(ahead)]
                 weights[1, at(q)] = onward / (onward + beyond)
                 onward *= beyond / (onward + beyond)
-            c[axis, at(q)] = onward
-    for other in range(len(c)):
-        step = plan.strides[depth, other]
-        for q in range(start, stop if other != axis else start):
-            r = at(min(_behind(q, step, start, stop) + step, stop - 1))
-            ends = np.float32(free[at(q)]) + np.float32(free[r])
-            if ends:
-                p = np.int64(plan.places[at(q)])
-                back = _behind(p, s, above, start)
-                before = (weights[0, at(q)] + weights[0, r]) * c[other, at(back)]
-                after = (weights[1, at(q)] + weights[1, r]) * c[other, at(back + s)]
-                c[other, at(q)] = c[other, at(p)] + (before + after) / ends
+            edges[axis, at(q)] = onward
+
+    # Across it, an edge takes over a share of the dropped edges on either side, in parallel. The
+    # share is the mean interpolation weight of its free ends.
+    for other in range(len(edges)):
+        if other == axis:
+            continue
+        step = levels.strides[level, other]
+        for q in range(start, stop):
+            far_end = at(min(_behind(q, step, start, stop) + step, stop - 1))
+            free_ends = np.float32(free[at(q)]) + np.float32(free[far_end])
+            if free_ends:
+                p = np.int64(levels.fine_places[at(q)])
+                behind = _behind(p, fine_stride, fine_start, start)
+                ahead = behind + fine_stride
+                shared = (weights[0, at(q)] + weights[0, far_end]) * edges[other, at(behind)]
+                shared += (weights[1, at(q)] + weights[1, far_end]) * edges[other, at(ahead)]
+                edges[other, at(q)] = edges[other, at(p)] + shared / free_ends
 
 
 @kernel
-def _cycle(
-    plan: Any, operator: Any, given: Any, factor: float, out: Any, load: Any, u: Any, spare: Any
-) -> None:
-    """The last three arrays are room to work in, with `u` at zero."""
-    starts, places, weights, inverse = plan.starts, plan.places, operator.weights, operator.inverse
-    odd, coarsest = starts[1] // 2 + 1, len(plan.axes)
-    load[odd - 1] = 0
-    for i in range(len(given) // 2):
-        load[i], load[at(odd + i)] = factor * given[2 * i], factor * given[2 * i + 1]
-    for depth in range(coarsest):
-        start, stop, end = starts[depth], starts[depth + 1], starts[depth + 2]
-        residual, s = load, plan.strides[depth, plan.axes[depth]]
-        if plan.sweeps[depth]:
-            # After the sweeps the odd nodes have no residual, and the even ones' is what one
-            # more would change.
-            residual, last = spare, 2 * plan.sweeps[depth]
-            for half in range(last + 1):
-                _relax(plan, operator, depth, half % 2, load, u, u if half < last else spare)
-            for p in range(at(start), at((start + stop + 1) // 2)):
-                spare[p] = (spare[p] - u[p]) / inverse[p] if inverse[p] else 0
-            for p in range(at((start + stop + 1) // 2), at(stop)):
-                spare[p] = 0
-        for q in range(at(stop), at(end)):
-            load[q] = 0
-            if weights[0, q]:
-                back = _behind(np.int64(places[q]), s, start, stop)
-                sides = weights[0, q] * residual[at(back)] + weights[1, q] * residual[at(back + s)]
-                load[q] = residual[places[q]] + sides
-    for p in range(starts[coarsest], starts[coarsest + 1]):
-        u[p] = load[p] * inverse[p]
-    for depth in range(coarsest - 1, -1, -1):
-        start, stop, end = starts[depth], starts[depth + 1], starts[depth + 2]
-        s = plan.strides[depth, plan.axes[depth]]
-        for q in range(at(stop), at(end)):
-            if weights[0, q]:
-                back, value = _behind(np.int64(places[q]), s, start, stop), u[q]
-                u[at(back)] += weights[0, q] * value
-                u[places[q]] += value
-                u[at(back + s)] += weights[1, q] * value
-        for half in range(2 * plan.sweeps[depth]):
-            _relax(plan, operator, depth, 1 - half % 2, load, u, u)
+def _sort_by_colour(values: Flat, factor: float, odd_start: int, out: Flat) -> None:
+    """Copy a vector into the finest level. Its last node is fixed, and may have no partner."""
+    out[odd_start - 1] = 0
+    for i in range(len(values) // 2):
+        out[i], out[at(odd_start + i)] = factor * values[2 * i], factor * values[2 * i + 1]
+
+
+@kernel
+def _sort_by_node(values: Flat, factor: float, odd_start: int, out: Flat) -> None:
+    """The inverse of `_sort_by_colour`."""
     out[-1] = 0
     for i in range(len(out) // 2):
-        out[2 * i], out[2 * i + 1] = u[i], u[at(odd + i)]
+        out[2 * i], out[2 * i + 1] = factor * values[i], factor * values[at(odd_start + i)]
 
 
 @kernel
-def _relax(plan: Any, operator: Any, depth: int, colour: int, load: Any, u: Any, out: Any) -> None:
-    c, inverse, start = operator.edges, operator.inverse, plan.starts[depth]
-    size, strides = plan.starts[depth + 1] - start, _row(plan.strides, depth, operator.nodes)
+def _cycle(levels: Levels, operators: _Operators, load: Flat, u: Flat, scratch: Flat) -> None:
+    """One V-cycle. On entry, `load` holds the finest level's right-hand side and `u` is zero."""
+    starts, places = levels.starts, levels.fine_places
+    weights, inverse_diagonal = operators.weights, operators.inverse_diagonal
+    coarsest = len(levels.halved_axes)
+
+    # On the way down, smooth each level and restrict its residual to the next.
+    for level in range(coarsest):
+        start, stop, coarse_stop = starts[level], starts[level + 1], starts[level + 2]
+        stride = levels.strides[level, levels.halved_axes[level]]
+        residual = load
+        if levels.sweeps[level]:
+            # The odd nodes are relaxed last, so they have no residual. That of the even nodes
+            # follows from what one more half sweep, written to `scratch`, would change.
+            halves = 2 * levels.sweeps[level]
+            for half in range(halves + 1):
+                _relax(levels, operators, level, half % 2, load, u, u if half < halves else scratch)
+            residual, odd_start = scratch, (start + stop + 1) // 2
+            for p in range(at(start), at(odd_start)):
+                inverse = inverse_diagonal[p]
+                residual[p] = (scratch[p] - u[p]) / inverse if inverse else 0
+            for p in range(at(odd_start), at(stop)):
+                residual[p] = 0
+        for q in range(at(stop), at(coarse_stop)):
+            load[q] = 0
+            if weights[0, q]:  # It is zero at fixed nodes.
+                behind = _behind(np.int64(places[q]), stride, start, stop)
+                dropped = weights[0, q] * residual[at(behind)]
+                dropped += weights[1, q] * residual[at(behind + stride)]
+                load[q] = residual[places[q]] + dropped
+
+    # The coarsest level has a single unknown.
+    for p in range(starts[coarsest], starts[coarsest + 1]):
+        u[p] = load[p] * inverse_diagonal[p]
+
+    # On the way up, add the interpolated correction. Smoothing the colours in the opposite order
+    # makes the cycle symmetric.
+    for level in range(coarsest - 1, -1, -1):
+        start, stop, coarse_stop = starts[level], starts[level + 1], starts[level + 2]
+        stride = levels.strides[level, levels.halved_axes[level]]
+        for q in range(at(stop), at(coarse_stop)):
+            if weights[0, q]:
+                behind, correction = _behind(np.int64(places[q]), stride, start, stop), u[q]
+                u[at(behind)] += weights[0, q] * correction
+                u[places[q]] += correction
+                u[at(behind + stride)] += weights[1, q] * correction
+        for half in range(2 * levels.sweeps[level]):
+            _relax(levels, operators, level, 1 - half % 2, load, u, u)
+
+
+@kernel
+def _relax(
+    levels: Levels, operators: _Operators, level: int, colour: int, load: Flat, u: Flat, out: Flat
+) -> None:
+    """Half a Gauss-Seidel sweep: solve each equation of one colour for its own node."""
+    edges, inverse_diagonal = operators.edges, operators.inverse_diagonal
+    start, size = levels.starts[level], levels.starts[level + 1] - levels.starts[level]
+    strides = _row(levels.strides, level, operators.nodes)
+    # The first and last layers along axis 0 are fixed, and skipping them keeps reads in bounds.
     first = start + colour * (size // 2 + 1) + strides[0] // 2 + 1
-    other = size * (1 - 2 * colour)
+    # This is `_behind` with its test of the colour taken out of the loop.
+    to_other_colour = size * (1 - 2 * colour)
     for p in range(first, first + size // 2 - strides[0]):
         total = load[at(p)]
         for axis in range(len(strides)):
-            back = p + (other - strides[axis]) // 2
-            total += c[axis, at(p)] * u[at(back + strides[axis])] + c[axis, at(back)] * u[at(back)]
-        out[at(p)] = inverse[at(p)] * total
+            behind = p + (to_other_colour - strides[axis]) // 2
+            ahead = behind + strides[axis]
+            total += edges[axis, at(p)] * u[at(ahead)] + edges[axis, at(behind)] * u[at(behind)]
+        out[at(p)] = inverse_diagonal[at(p)] * total

@@ -1,9 +1,9 @@
-"""Conservative stencils: a conductance on each edge between neighbouring nodes."""
+"""The context of a Darcy solve: discrete operators, and the multigrid cycles that invert them."""
 
-from collections.abc import Callable, Sequence
-from functools import cached_property
-from itertools import combinations
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -12,132 +12,164 @@ from torch.nn import functional
 
 from selfcompose.core.compiled import kernel
 from selfcompose.core.threads import in_parallel
-from selfcompose.darcy.multigrid import (
-    Flat,
-    Hierarchy,
-    Shape,
-    at,
-    free_nodes,
-    stored_shape,
-    strides_of,
-)
+from selfcompose.darcy.contrast import Contrast, contrast_of
+from selfcompose.darcy.edges import edge_families
+from selfcompose.darcy.layout import Flat, Shape, at, free_nodes, stored_shape, strides_of
+from selfcompose.darcy.multigrid import Multigrid
 
-_SINGLE_PRECISION_CONTRAST, _MOST_CONTRAST = 1e5, 1e30
+if TYPE_CHECKING:
+    from selfcompose.darcy.aggregation import Aggregation
+
+_SINGLE_PRECISION_CONTRAST = 1e5
+"""Below this ratio of conductances, the geometric cycle runs in single precision. Of that format's
+seven digits, the weakest edge at a node then keeps two, which is enough for a preconditioner."""
+
 _BLOCK = 1024
+"""Nodes that `_outflow` treats at a time. Their 8 kB of results stay in the first-level cache."""
 
 
-def edge_families(dims: int, diagonals: bool) -> list[Shape]:
-    """The step from a node to the other end of each of its edges, those along the axes first."""
-    axes = np.eye(dims, dtype=int)
-    slanted = [a + sign * b for a, b in combinations(axes, 2) for sign in (1, -1)]
-    return [tuple(step.tolist()) for step in (*axes, *slanted * diagonals)]
-
-
-def neighbour(fields: Tensor, step: Sequence[int]) -> Tensor:
-    """The value one step on. Only edges between fixed nodes wrap around."""
-    axes = [axis - len(step) for axis, offset in enumerate(step) if offset]
-    return fields.roll([-step[axis] for axis in axes], axes)
-
-
-def plain_conductances(coefficient: Tensor, harmonic: bool) -> Tensor:
-    """From (sample, 1, *nodes) on the unit square or cube to (sample, axis, *nodes)."""
-    families = []
-    for step, count in zip(
-        edge_families(coefficient.ndim - 2, False), coefficient.shape[2:], strict=True
-    ):
-        other = neighbour(coefficient, step)
-        total = 4 / (1 / coefficient + 1 / other) if harmonic else coefficient + other
-        families.append(total * ((count - 1) ** 2 / 2))
-    return torch.cat(families, dim=1)
-
-
+@dataclass(frozen=True, eq=False, repr=False)
 class Stencil:
-    """Operators and their cycles, on the CPU. Nodes on the rim are fixed at zero.
+    """A batch of conservative operators on one grid, whose boundary nodes are fixed at zero.
 
-    Vectors are rows in the multigrid's flat layout, those of one operator next to each other.
+    An operator gives the net flow out of each node, the sum of `c * (u - u_neighbour)` over its
+    edges. Vectors are the rows of a matrix, on the CPU, in double precision and in the layout of
+    `layout.py`. Each operator may have several rows, which then lie next to each other.
+
+    Solving never changes a stencil, so one serves any number of sources and threads.
     """
 
-    def __init__(self, conductances: Tensor) -> None:
-        self.conductances, self.nodes = conductances, tuple(conductances.shape[2:])
-        dims = len(self.nodes)
-        self.families = edge_families(dims, conductances.shape[1] > dims)
-        self.offsets = np.array(self.families) @ strides_of(self.nodes)
-        self.free = free_nodes(self.nodes)
-        self.flat = self.flatten(conductances).numpy()
-        self.cycles, contrasts = zip(*in_parallel(self._cycle, list(self.flat)), strict=True)
-        self.contrast: float = max(contrasts)
+    conductances: Tensor
+    """As they were given, shaped (operator, family, *nodes). Gradients flow to them."""
+    families: list[Shape]
+    flat: Flat
+    """The conductances again, shaped (operator, family, node)."""
+    multigrids: tuple[Multigrid, ...]
+    contrast: Contrast
+    """The worst of all the operators."""
 
-    def flatten(self, fields: Tensor) -> Tensor:
-        extra = np.subtract(stored_shape(self.nodes), self.nodes)
-        padding = [side for count in extra[::-1].tolist() for side in (0, count)]
-        return functional.pad(fields.detach().to("cpu", torch.float64), padding).flatten(2)
+    @classmethod
+    def set_up(cls, conductances: Tensor) -> Stencil:
+        """Build the geometric cycles. `edges.py` describes the conductances."""
+        nodes = tuple(conductances.shape[2:])
+        families = edge_families(len(nodes), diagonals=conductances.shape[1] > len(nodes))
+        flat = _flatten(conductances).numpy()
+        built = in_parallel(partial(_multigrid, nodes, families), list(flat))
+        multigrids, contrasts = zip(*built, strict=True)
+        least, ratios, jumps = zip(*contrasts, strict=True)
+        worst = Contrast(min(least), max(ratios), max(jumps))
+        return cls(conductances, families, flat, multigrids, worst)
 
-    def unflatten(self, rows: Tensor) -> Tensor:
+    @property
+    def nodes(self) -> Shape:
+        """The grid's shape."""
+        return tuple(self.conductances.shape[2:])
+
+    def to_rows(self, fields: Tensor) -> Tensor:
+        """From fields shaped (sample, 1, *nodes) to vectors, which are zero at fixed nodes."""
+        return _flatten(fields)[:, 0] * torch.from_numpy(free_nodes(self.nodes))
+
+    def to_fields(self, rows: Tensor) -> Tensor:
+        """A view of vectors as fields, shaped (sample, 1, *nodes)."""
         return rows.view(-1, 1, *stored_shape(self.nodes))[:, :, *map(slice, self.nodes)]
 
     def apply(self, rows: Tensor) -> Tensor:
-        return self._each(
-            rows, lambda i, _, row, out: _outflow(self.flat[i], self.offsets, self.free, row, out)
-        )
+        """Each vector's image under its operator."""
+        offsets, free = self._offsets, free_nodes(self.nodes)
 
-    def precondition(self, rows: Tensor, sizes: Flat) -> Tensor:
-        """One cycle, up to a factor. Dividing by `sizes` keeps single precision in range."""
-        factors = [size and 1 / size for size in sizes.tolist()]
-        return self._each(rows, lambda i, n, row, out: self.cycles[i].cycle(row, factors[n], out))
+        def fill(operator: int, _: int, vector: Flat, out: Flat) -> None:
+            _outflow(self.flat[operator], offsets, free, vector, out)
 
-    def precondition_robustly(self, rows: Tensor) -> Tensor:
-        result, share = torch.zeros_like(rows), len(rows) // len(self.flat)
-        for i, (row, image) in enumerate(zip(rows.numpy(), result.numpy(), strict=True)):
-            image[self.free] = self._aggregations[i // share].cycle(row[self.free])
+        return self._for_each_row(rows, fill)
+
+    def geometric_cycle(self, rows: Tensor, norms: Flat) -> Tensor:
+        """Approximate solutions by the fast cycle, for right-hand sides with these norms."""
+
+        def fill(operator: int, row: int, vector: Flat, out: Flat) -> None:
+            self.multigrids[operator].cycle(vector, norms[row], out)
+
+        return self._for_each_row(rows, fill)
+
+    def algebraic_cycle(self, rows: Tensor) -> Tensor:
+        """Approximate solutions by the cycle that copes with any channel or barrier."""
+        aggregations, free = self._aggregations, free_nodes(self.nodes)
+        result, rows_each = torch.zeros_like(rows), len(rows) // len(self.flat)
+        for row, (vector, out) in enumerate(zip(rows.numpy(), result.numpy(), strict=True)):
+            out[free] = aggregations[row // rows_each].cycle(vector[free])
         return result
 
-    def _each(self, rows: Tensor, fill: Callable[[int, int, Flat, Flat], None]) -> Tensor:
-        """`fill` gets the numbers of an operator and of a row, that row, and its result's."""
-        result, share = torch.empty_like(rows), len(rows) // len(self.flat)
-        vectors, images = rows.numpy(), result.numpy()
-        in_parallel(lambda n: fill(n // share, n, vectors[n], images[n]), range(len(rows)))
+    def _for_each_row(self, rows: Tensor, fill: Callable[[int, int, Flat, Flat], None]) -> Tensor:
+        """Call `fill(operator, row, vector, out)` for each row, sharing the rows among cores."""
+        result, rows_each = torch.empty_like(rows), len(rows) // len(self.flat)
+        vectors, outs = rows.numpy(), result.numpy()
+        in_parallel(lambda n: fill(n // rows_each, n, vectors[n], outs[n]), range(len(rows)))
         return result
 
     @cached_property
-    def _aggregations(self) -> list[Any]:
+    def _offsets(self) -> Flat:
+        """For each family, the distance in a vector between an edge's two nodes."""
+        return np.array(self.families) @ strides_of(self.nodes)
+
+    @cached_property
+    def _aggregations(self) -> list[Aggregation]:
+        """Few media need these, so they are built on first use, from the conductances alone."""
         # Imported here because SciPy's sparse solvers are slow to load.
         from selfcompose.darcy.aggregation import Aggregation
 
-        return [Aggregation.of_grid(flat, self.offsets, self.free) for flat in self.flat]
+        free = free_nodes(self.nodes)
+        return [Aggregation.of_grid(edges, self._offsets, free) for edges in self.flat]
 
-    def _cycle(self, flat: Any) -> tuple[Hierarchy, float]:
-        """With the conductances' contrast. A diagonal edge counts as two paths along the axes."""
-        dims, strides = len(self.nodes), strides_of(self.nodes)
-        lumped = flat[:dims] if len(flat) == dims else flat[:dims].copy()
-        for step, values in zip(self.families[dims:], flat[dims:], strict=True):
-            first, second = np.flatnonzero(step)
-            back = min(step[second], 0) * strides[second]
-            for axis, shifts in (
-                (first, (0, step[second] * strides[second])),
-                (second, (back, back + strides[first])),
-            ):
-                lumped[axis] += sum(np.roll(values, shift) for shift in shifts) / 2
-        high = lumped.max()
-        contrast = high / max(lumped.min(where=self.free, initial=high), high / _MOST_CONTRAST)
-        dtype = np.float32 if contrast < _SINGLE_PRECISION_CONTRAST else np.float64
-        return Hierarchy(lumped, self.nodes, high, dtype), contrast
+
+def _flatten(fields: Tensor) -> Tensor:
+    """From (sample, channel, *nodes) to (sample, channel, node)."""
+    nodes = tuple(fields.shape[2:])
+    extra = np.subtract(stored_shape(nodes), nodes)
+    padding = [side for count in extra[::-1].tolist() for side in (0, count)]
+    return functional.pad(fields.detach().to("cpu", torch.float64), padding).flatten(2)
+
+
+def _multigrid(nodes: Shape, families: list[Shape], edges: Flat) -> tuple[Multigrid, Contrast]:
+    """The geometric cycle of one operator, and the contrast of its conductances."""
+    edges = _along_axes(nodes, families, edges)
+    contrast = contrast_of(edges, np.array(strides_of(nodes)), free_nodes(nodes))
+    greatest = edges.max()
+    is_mild = greatest < _SINGLE_PRECISION_CONTRAST * contrast.least
+    return Multigrid(edges, nodes, greatest, np.float32 if is_mild else np.float64), contrast
+
+
+def _along_axes(nodes: Shape, families: list[Shape], edges: Flat) -> Flat:
+    """A similar operator without diagonal edges, which the geometric cycle does not take.
+
+    A diagonal edge crosses a cell. Half of its conductance goes to each of the cell's four sides.
+    """
+    dims, strides = len(nodes), strides_of(nodes)
+    if len(families) == dims:
+        return edges
+    lumped = edges[:dims].copy()
+    for step, diagonals in zip(families[dims:], edges[dims:], strict=True):
+        first, second = np.flatnonzero(step)
+        # The step is +1 along the first axis, and +1 or -1 along the second.
+        sideways = step[second] * strides[second]
+        corner = min(sideways, 0)
+        for axis, shifts in ((first, (0, sideways)), (second, (corner, corner + strides[first]))):
+            lumped[axis] += sum(np.roll(diagonals, shift) for shift in shifts) / 2
+    return lumped
 
 
 @kernel
-def _outflow(c: Any, offsets: Any, free: Any, u: Any, out: Any) -> None:
-    """In blocks that stay in cache, with loops simple enough to be vectorised."""
+def _outflow(edges: Flat, offsets: Flat, free: Flat, u: Flat, out: Flat) -> None:
+    """The net flow out of each node, family by family, in loops that can be vectorised."""
     reach = 0
-    for s in offsets:
-        reach = max(reach, s)
+    for offset in offsets:
+        reach = max(reach, offset)
     for p in range(reach):
         out[p] = out[-1 - p] = 0
     for start in range(reach, len(u) - reach, _BLOCK):
         stop = min(start + _BLOCK, len(u) - reach)
         for family in range(len(offsets)):
-            s = offsets[family]
+            offset = offsets[family]
             for p in range(start, stop):
-                here, back = at(p), at(p - s)
-                flow = c[family, here] * (u[here] - u[at(p + s)]) + c[family, back] * (
-                    u[here] - u[back]
-                )
+                here, behind, ahead = at(p), at(p - offset), at(p + offset)
+                flow = edges[family, here] * (u[here] - u[ahead])
+                flow += edges[family, behind] * (u[here] - u[behind])
                 out[here] = free[here] * flow + (out[here] if family else 0)
