@@ -22,6 +22,7 @@ def fine_pairs(shape, count=12, source=False):
     return a, f, selfcompose.solve(a, f if source else 1.0, dims=len(shape)).solution.numpy()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "stored"),
     [
@@ -38,6 +39,7 @@ def test_it_learns_wherever_the_points_lie_and_whatever_the_scale(shape, stored)
     assert relative_error(model(1e-9 * a[:2]).detach(), 1e7 * u[:2]) < 0.01
 
 
+@pytest.mark.slow
 def test_the_source_can_be_a_second_input():
     a, f, u = (x[:, ::2, ::2] for x in fine_pairs((65, 65), source=True))
     model = selfcompose.fit("darcy-mg", (a[2:], f[2:], u[2:]), epochs=20, **SMALL).model
@@ -55,6 +57,7 @@ def test_gradients_match_finite_differences(grid):
     torch.testing.assert_close(model(a, f, depth=20)[2:], model(a[1:], f[2:], depth=20))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "bound"),
     [("darcy-smooth", 1.5e-3), ("darcy-rough", 1.5e-3), ("darcy-multiscale", 1e-3)],

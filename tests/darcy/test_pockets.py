@@ -8,6 +8,7 @@ from darcy.direct import solve_directly, solve_without_cancellation
 from darcy.pockets import random_case, worst_error
 
 import selfcompose
+from selfcompose.darcy import plain
 
 INSIDE = np.s_[9:14, 20:27]
 
@@ -40,11 +41,25 @@ def test_both_sides_of_a_wall_meet_the_tolerance(wall, source_inside):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("decades", [(1.2, 4), (4, 10), (10, 24)])
+@pytest.mark.parametrize("decades", [(1.2, 4), (4, 10), (10, 16)])
 def test_random_pockets_meet_the_tolerance(decades):
     for seed in range(5000, 5020):
         case = random_case(seed, decades, sides=(75, 13))
         assert worst_error(case)[0] < case.tolerance, seed
+
+
+@pytest.mark.slow
+def test_beyond_double_precision_a_solve_is_right_or_blames_the_contrast(monkeypatch):
+    monkeypatch.setattr(plain, "MAX_DEPTH", 100)
+    messages = []
+    for seed in range(6000, 6016):
+        case = random_case(seed, (16, 45), sides=(40, 11))
+        try:
+            assert worst_error(case)[0] < case.tolerance, seed
+        except selfcompose.ConvergenceError as error:
+            messages.append(str(error))
+    assert 0 < len(messages) < 8
+    assert all("contrast" in message for message in messages)
 
 
 def test_a_pocket_whose_true_value_is_zero_does_not_keep_the_solve_from_ending():

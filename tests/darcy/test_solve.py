@@ -34,6 +34,7 @@ def test_the_stencil_is_of_second_order(dims, sizes, mean):
     np.testing.assert_allclose(-np.diff(np.log2(errors)), 2, atol=0.1)
 
 
+@pytest.mark.slow
 @settings(max_examples=60, deadline=None, derandomize=True)
 @given(
     st.lists(st.integers(3, 23), min_size=2, max_size=3),
@@ -48,6 +49,7 @@ def test_any_grid_scale_and_source(shape, harmonic, exponent, seed):
     assert relative_error(found.solution, solve_directly(a, f, harmonic)) < 1e-6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(200, 171), (9, 700), (26, 25, 27)])
 @pytest.mark.parametrize("contrast", [1e2, 1e4, 1e6, 1e-6])
 @pytest.mark.parametrize("pattern", ["channels", "islands", "speckle"])

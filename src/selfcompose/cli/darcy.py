@@ -34,7 +34,7 @@ def solve(
     overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
-    """Solve Darcy flow, -div(a grad u) = f, on the unit square or cube with u = 0 on the boundary."""
+    """Solve Darcy flow on the unit square or cube, with zero on the boundary."""
     from selfcompose.darcy.solving import solve_files
 
     with progress_bar("solving") as progress:

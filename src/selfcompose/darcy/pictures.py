@@ -1,6 +1,7 @@
 """The picture of a Darcy solve."""
 
 from pathlib import Path
+from typing import Any
 
 from matplotlib.colors import LogNorm
 from torch import Tensor
@@ -15,7 +16,8 @@ def draw_solution(path: Path, coefficient: Tensor, source: Tensor, solution: Ten
     """Draw one map of each side by side. A constant source is left out."""
     a, f, u = (field.numpy(force=True) for field in (coefficient, source, solution))
     is_wide = a.max() / _LOGARITHMIC_CONTRAST > a.min()
-    fields = [("coefficient a", a, {"norm": LogNorm()} if is_wide else {})]
+    style: dict[str, Any] = {"norm": LogNorm()} if is_wide else {}
+    fields = [("coefficient a", a, style)]
     if f.min() < f.max():
         fields.append(("source f", f, colours(f)))
     fields.append(("solution u", u, colours(u)))
