@@ -4,12 +4,14 @@ import torch
 from numpy.polynomial import legendre
 
 import selfcompose
+from selfcompose.operators.baselines.afno import FourierMixer
 from selfcompose.operators.baselines.mwt import MultiwaveletLayer, legendre_filters
 from selfcompose.operators.layers.attention import GalerkinAttention
 from selfcompose.operators.layers.patches import from_patches, to_patches
 from selfcompose.operators.layers.spectral import SpectralConvolution
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "count"),
     [
@@ -26,6 +28,7 @@ def test_parameter_counts_are_near_the_published_ones(name, count):
     assert sum(p.numel() for p in model.parameters()) == pytest.approx(count, rel=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("grid", [(32,), (32, 32), (24, 40), (16, 12, 20)])
 def test_the_spectral_layer_is_neuraloperators_with_the_same_weights(grid):
     peers = pytest.importorskip("neuralop.layers.spectral_convolution")
@@ -83,3 +86,26 @@ def test_patches_hold_their_own_points_and_come_back():
     patches = to_patches(x, 3)
     assert torch.equal(patches[:, :, 1, 0], x[:, :, 3:6, :3].flatten(1))
     assert torch.equal(from_patches(patches, 3, (7, 5)), x)
+
+
+@pytest.mark.parametrize("grid", [(8,), (6, 8), (5, 7), (4, 3, 6)])
+def test_afno_gives_the_inverse_real_fft_only_what_every_device_defines(grid, monkeypatch):
+    torch.manual_seed(0)
+    mixer, h, axes = (
+        FourierMixer(8).double(),
+        torch.randn(2, 8, *grid).double(),
+        range(-len(grid), 0),
+    )
+    # With the second layer's weights at zero, every mode becomes its bias, shrunk by 0.01.
+    mixer.weights.data[1], mixer.biases.data[1] = 0, torch.tensor([1.01, -2.01], dtype=h.dtype)
+    spectrum = np.full_like(np.fft.rfftn(h, axes=axes), 1 - 2j)
+    truth = h + torch.tensor(np.fft.irfftn(spectrum, grid, axes, norm="ortho"))
+
+    def strict_irfft(spectrum, size, norm):
+        real_modes = [0] if size % 2 else [0, size // 2]
+        assert not spectrum.imag[..., real_modes].any()
+        return torch.tensor(np.fft.irfft(spectrum.detach(), size, norm=norm))
+
+    monkeypatch.setattr(torch.fft, "irfft", strict_irfft)
+    monkeypatch.delattr(torch.fft, "irfftn")
+    torch.testing.assert_close(mixer(h), truth)

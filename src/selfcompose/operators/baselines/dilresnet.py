@@ -1,4 +1,7 @@
-"""DilResNet (Stachenfeld et al., 2022): residual blocks of dilated convolutions."""
+"""DilResNet, a residual network of dilated convolutions (Stachenfeld et al., 2022).
+
+Dilation lets a block see far without ever leaving the full grid. We use GELU in the place of ReLU.
+"""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -12,14 +15,17 @@ from selfcompose.operators.backbones.variants import Unshared
 from selfcompose.operators.layers.convolution import Convolution, Readout
 
 _DILATIONS = (1, 2, 4, 8, 4, 2, 1)
+"""Of the convolutions in a block, as in Stachenfeld et al. A block sees 22 points each way."""
 
 
 class DilatedBlock(nn.Sequential):
+    """Seven convolutions, whose result is added to their input."""
+
     def __init__(self, dims: int, width: int) -> None:
         super().__init__()
         for dilation in _DILATIONS:
             convolution = Convolution(dims, width, width, dilation=dilation, bias=True)
-            # With smaller weights, nothing of the input would come through seven layers.
+            # With torch's smaller default weights, hardly any signal would pass seven layers.
             nn.init.kaiming_normal_(convolution.weight)
             self.extend([convolution, nn.GELU()])
 
@@ -29,10 +35,13 @@ class DilatedBlock(nn.Sequential):
 
 
 class DilResNet(Architecture):
+    """Residual blocks of dilated convolutions."""
+
     name: ClassVar[str] = "dilresnet"
     tiny: ClassVar[Mapping[str, Any]] = {"width": 8, "layers": 1}
     width: int = Field(64, ge=1, le=1024)
     layers: int = Field(4, ge=1, le=64)
+    """Blocks, each of seven convolutions."""
 
     def build(self, problem: Problem) -> SelfComposing:
         return Unshared(

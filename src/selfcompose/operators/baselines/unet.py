@@ -1,4 +1,8 @@
-"""UNet (Ronneberger et al., 2015), with batch normalisation and linear upsampling."""
+"""UNet (Ronneberger, Fischer and Brox, 2015).
+
+This is the common variant with batch normalisation and linear upsampling, whose parameter count is
+the one in the paper's Table 1. It takes grids of any size.
+"""
 
 from collections.abc import Callable
 from typing import ClassVar
@@ -19,6 +23,7 @@ _POOLS = {1: nn.MaxPool1d, 2: nn.MaxPool2d, 3: nn.MaxPool3d}
 
 
 def _two_convolutions(dims: int, inputs: int, middle: int, outputs: int) -> nn.Sequential:
+    """Twice a convolution, a batch normalisation and a ReLU, between these numbers of channels."""
     layers = nn.Sequential()
     for given, made in ((inputs, middle), (middle, outputs)):
         layers.extend([Convolution(dims, given, made), _NORMS[dims](made), nn.ReLU()])
@@ -26,7 +31,15 @@ def _two_convolutions(dims: int, inputs: int, middle: int, outputs: int) -> nn.S
 
 
 class UShape(nn.Module):
-    """One level and those below it. `bridge` makes what acts on a level's skip connection."""
+    """One level of a UNet, and by recursion those below it.
+
+    Args:
+        dims: The grid's number of axes.
+        inputs: Channels of the input.
+        widths: Channels of this level and of each coarser one.
+        outputs: Channels of the result. The coarsest level returns its own width instead.
+        bridge: Makes the module on a level's skip connection, given that level's width.
+    """
 
     def __init__(
         self,
@@ -54,16 +67,19 @@ class UShape(nn.Module):
 
 
 class UNet(Multilevel):
+    """A UNet of up to five levels, as in the original."""
+
     name: ClassVar[str] = "unet"
     can_be_periodic: ClassVar[bool] = False
     most_levels: ClassVar[int] = 5
     width: int = Field(64, ge=1, le=1024)
+    """Channels of the finest level."""
 
     def build(self, problem: Problem) -> SelfComposing:
         body = UShape(problem.dims, problem.coefficients, self.widths(problem), self.width)
         return Unshared(nn.Identity(), [body], Readout(problem.dims, self.width, problem.outputs))
 
     def widths(self, problem: Problem) -> list[int]:
-        """They double on each level but the last."""
+        """The channels of each level. They double from one to the next, except to the last."""
         levels = self.levels_on(problem.grid)
         return [self.width * 2 ** min(level, max(levels - 2, 0)) for level in range(levels)]
