@@ -1,8 +1,10 @@
+"""`calibrate`, on fields stored in another group's conventions."""
+
 import shutil
 
 import numpy as np
 import pytest
-from conftest import cli_json, refusal, relative_error
+from conftest import cli_json, refusal, relative_error, run_cli
 from scipy.io import savemat
 
 import selfcompose
@@ -29,6 +31,7 @@ def download(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_foreign_conventions_are_found_and_the_fields_can_be_trained_on(download, tmp_path):
     files = (download / "breast_test_speed.mat", download / "test_0.mat")
     found = cli_json("calibrate", *files, "-o", tmp_path / "source.npy", *OPTIONS)
@@ -42,6 +45,13 @@ def test_foreign_conventions_are_found_and_the_fields_can_be_trained_on(download
     model = selfcompose.fit("adaconv-mg", data, many_sources=True, **settings).model
     predicted = selfcompose.predict(model, [files[0], tmp_path / "source.npy"])
     assert relative_error(predicted[1], model(SPEEDS[1], np.load(data[1])).detach()) < 1e-5
+
+
+def test_the_report_is_plain_ascii_for_any_console(download, tmp_path):
+    files = (download / "breast_test_speed.mat", download / "test_0.mat")
+    report = run_cli("calibrate", *files, "-o", tmp_path / "source.npy", *OPTIONS).out
+    assert "exp(+i omega t)" in report
+    assert report.isascii()
 
 
 @pytest.mark.parametrize(
@@ -62,6 +72,7 @@ def test_speeds_that_do_not_belong_to_the_fields_are_named(
     assert not (tmp_path / "source.npy").exists()
 
 
+@pytest.mark.slow
 def test_reproduce_takes_a_download_with_its_fields_in_water(download, tmp_path):
     folder = shutil.copytree(download, tmp_path / "set")
     selfcompose.calibrate(SPEEDS[0], folder / "test_0.mat", folder / "source.npy", **SCAN)

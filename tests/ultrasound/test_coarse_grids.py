@@ -47,6 +47,7 @@ def test_the_shortest_wave_is_interpolated(ratio, angle):
 
 @pytest.mark.parametrize("shape", [(150, 110), (60, 50, 70)])
 @pytest.mark.parametrize("gap", [2, 20, 45, 400])
+@pytest.mark.slow
 def test_receivers_at_any_distance_get_the_direct_sum(shape, gap):
     dims = len(shape)
     _, single, double = scatterers(np.full(shape, 1450.0), 2.5e5)
@@ -66,6 +67,7 @@ def test_a_tabulated_kernel_matches_the_closed_form(box, k):
 
 
 @pytest.mark.parametrize(("speed", "tolerance"), [(BREAST, 1e-3), (BREAST, 1e-2), (BLOCK, 1e-3)])
+@pytest.mark.slow
 def test_a_coarse_solve_meets_its_tolerance_in_fields_and_data(speed, tolerance):
     acoustics, single, _ = scatterers(speed, 2e5)
     points, solver = acoustics.indices(RING), CoarseSolver(single, tolerance)
@@ -79,6 +81,7 @@ def test_a_coarse_solve_meets_its_tolerance_in_fields_and_data(speed, tolerance)
 
 
 @pytest.mark.parametrize(("speed", "ring"), [(SPECKLE, RING), (BREAST, RING / 6)])
+@pytest.mark.slow
 def test_fine_detail_and_near_sources_go_back_to_the_map_s_grid(speed, ring):
     acoustics, single, _ = scatterers(speed, 2e5)
     points = acoustics.indices(ring[:12])

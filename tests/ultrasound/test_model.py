@@ -46,6 +46,7 @@ def test_the_default_tolerance_is_met(frequency, sources, method):
 
 @pytest.mark.parametrize("tolerance", [1e-2, 1e-4, 1e-7])
 @pytest.mark.parametrize("sources", [2, 10])
+@pytest.mark.slow
 def test_other_tolerances_are_met(tolerance, sources):
     assert worst_error(BREAST, ring_positions(sources, 0.046), tolerance=tolerance)[0] < tolerance
 
@@ -68,12 +69,14 @@ def test_far_outside_training_the_tolerance_is_still_met(speed, radius, sources)
 @pytest.mark.parametrize(
     ("element", "tolerance"), [([0.1106, 0], 4e-2), ([0.03, 0.02], 1e-2), ([0.03, 0.02], 3e-3)]
 )
+@pytest.mark.slow
 def test_waves_trapped_in_fat_do_not_slip_past_a_loose_tolerance(element, tolerance):
     speed = breast_phantom(np.random.default_rng(120), "fatty")
     error, _ = worst_error(speed, np.array([element]), frequency=6e5, tolerance=tolerance)
     assert error < tolerance
 
 
+@pytest.mark.slow
 def test_a_piece_of_marmousi(public):
     speed = loadmat(public("marmousi_dz10.mat"))["vel"][:200, 400:650]
     assert (
@@ -87,6 +90,7 @@ def test_a_map_far_smaller_than_a_wavelength(dims):
     assert worst_error(speed, ring_positions(2, 0.005, dims), frequency=1e4)[0] < 1e-3
 
 
+@pytest.mark.slow
 def test_a_volume():
     speed = breast_phantom(np.random.default_rng(2), "heterogeneous", 48, dims=3)
     error, found = worst_error(speed, ring_positions(2, 0.011, 3))
@@ -105,6 +109,7 @@ def test_when_composing_stalls_the_reference_takes_over_or_it_is_an_error(monkey
         selfcompose.simulate(SKULL, spacing=5e-4, frequency=5e5, ring=1, radius=0.028)
 
 
+@pytest.mark.slow
 def test_error_falls_with_depth_and_training_has_lowered_it():
     speed, ring = breast_phantom(np.random.default_rng(12), "fatty", 300), ring_positions(3, 0.07)
     settings = {"spacing": "0.5mm", "frequency": "500kHz"}
@@ -115,6 +120,7 @@ def test_error_falls_with_depth_and_training_has_lowered_it():
     assert errors[2] < 0.7 * relative_error(untrained(speed, ring, depth=3, **settings), truth)
 
 
+@pytest.mark.slow
 def test_gradients_in_the_medium_match_finite_differences():
     model, ring = selfcompose.load("usct"), ring_positions(3, 0.012)
     rng = np.random.default_rng(0)

@@ -23,7 +23,7 @@ def simulate(folder, speed, *options):
         return {key: file[key][()] for key in file} | dict(file.attrs) | figures
 
 
-@pytest.mark.parametrize("method", ["learned", "reference"])
+@pytest.mark.parametrize("method", ["auto", "learned", "reference"])
 @pytest.mark.parametrize("dims", [2, 3])
 def test_water_gives_the_greens_function_in_the_stated_conventions(method, dims, tmp_path):
     shape = (12, 17, 9)[:dims]
@@ -58,6 +58,7 @@ def test_water_gives_the_greens_function_in_the_stated_conventions(method, dims,
     assert out["data"][1, 1, 5] == 0
 
 
+@pytest.mark.slow
 def test_a_stack_has_a_leading_axis_and_data_agree_with_the_field(tmp_path):
     (tmp_path / "e.csv").write_text("Probe A\n\nx;y\n-0,01275;0,00025\n0,01325;-0,00475\n")
     options = (
@@ -142,6 +143,7 @@ def test_bad_input_is_refused_and_nothing_is_written(speed, options, expected, t
     assert [path.name for path in tmp_path.iterdir()] == ["speed.npy"]
 
 
+@pytest.mark.slow
 def test_finetuning_lowers_the_error_with_no_labels(tmp_path):
     np.save(tmp_path / "own.npy", SPEED)
     figures = cli_json(
@@ -168,6 +170,7 @@ def test_finetuning_lowers_the_error_with_no_labels(tmp_path):
     assert after < before
 
 
+@pytest.mark.slow
 def test_the_papers_model_learns_from_a_generated_set(tmp_path):
     path = tmp_path / "set.h5"
     cli_json(

@@ -122,6 +122,7 @@ def test_what_the_source_emits_leaves_or_is_absorbed(loss):
     assert leaving + absorbed == pytest.approx(emitted.item(), rel=1e-4)
 
 
+@pytest.mark.slow
 def test_an_element_inside_tissue_converges_as_the_grid_is_refined():
     def data(refinement):
         shape = (48 * refinement + 1,) * 2
@@ -135,6 +136,7 @@ def test_an_element_inside_tissue_converges_as_the_grid_is_refined():
 
 @pytest.mark.parametrize("shape", [(2, 2), (31, 90), (77, 45), (130, 127)])
 def test_the_factorised_stencil_is_near_the_true_green_operator(shape):
+    # With several threads, MKL's batched LU has returned wrong pivots.
     torch.set_num_threads(2)
     k, box = 0.9, tuple(map(range, shape))
     potential = torch.tensor(0.1 * bump(shape, min(shape) / 5) + 0j)
@@ -159,12 +161,14 @@ def impedance_error(size, dims):
 
 
 @pytest.mark.parametrize(("dims", "sizes"), [(2, (33, 65)), (3, (11, 21))])
+@pytest.mark.slow
 def test_the_impedance_solver_converges_to_a_manufactured_solution(dims, sizes):
     coarse, fine = (impedance_error(size, dims) for size in sizes)
     assert fine < coarse / 3.3
     assert fine < 0.03
 
 
+@pytest.mark.slow
 def test_the_impedance_solver_is_accurate_at_six_points_per_wavelength():
     def data(refinement):
         shape = (96 * refinement + 1,) * 2

@@ -53,9 +53,10 @@ class Media:
         """How the array's axes were taken, for the user to see."""
         grid = "x".join(map(str, self.maps.grid))
         kind = "volume" if len(self.maps.grid) == 3 else "map"
-        if len(self.maps) == 1:
+        if self.maps.single:
             return f"one {kind} of {grid} points"
-        return f"a stack of {len(self.maps)} {kind}s of {grid} points"
+        plural = "s" if len(self.maps) > 1 else ""
+        return f"a stack of {len(self.maps)} {kind}{plural} of {grid} points"
 
     def read(self, row: int, frequency: float) -> Acoustics:
         return self._acoustics(row, frequency, self._backgrounds[row])

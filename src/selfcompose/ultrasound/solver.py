@@ -44,8 +44,8 @@ _FACTORISE_FROM = 10
 _SHADOW = 0.2
 """A receiver is in shadow below this share of the amplitude that it would record in water.
 
-In trials on generated breasts and absorbing discs, a faint receiver's error was under twice the
-field's relative error times that amplitude. So above this share it is within ten tolerances.
+In trials on generated breasts and absorbing discs, a faint receiver's error was about twice the
+field's relative error times that amplitude, at worst. Above this share, that is ten tolerances.
 """
 _OPAQUE = 1.0
 """The absorption along a line of the grid, in nepers, from which a medium casts shadows."""

@@ -15,9 +15,9 @@ from selfcompose.ultrasound.waves.iteration import Context, WaveIteration, field
 from selfcompose.ultrasound.waves.scattering import Scatterer
 
 _VALIDATION_CASES = 6
-"""The maps that are held out at most, and the frequencies across the band that they are tried at."""
+"""The most maps that are held out, and the number of frequencies that they are tried at."""
 _SOURCES = 2
-"""In each step. They share the medium's set-up, which costs about as much as a composition."""
+"""In each step. With two, they share the medium's set-up and a step is still short."""
 _SOURCE_DISTANCE = (0.4, 0.6)
 """From the map's centre, in widths of the map. So some sources lie inside it and some outside."""
 _STEPS_PER_EPOCH = 100

@@ -53,7 +53,9 @@ class GreenConvolution:
             (t.start - s.stop + 1, t.start - s.start, t.stop - s.start)
             for s, t in zip(source, target, strict=True)
         )
-        self.spectrum = _spectrum(wavenumber, offsets, like.dtype).to(like.device)
+        # The kernel outlives this call, and autograd refuses tensors from inference mode.
+        with torch.inference_mode(False):
+            self.spectrum = _spectrum(wavenumber, offsets, like.dtype).to(like.device)
 
     def __call__(self, sources: Tensor) -> Tensor:
         """The leading axis counts sources. They go one by one, which keeps the work in cache."""
