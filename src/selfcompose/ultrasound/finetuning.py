@@ -21,7 +21,7 @@ from selfcompose.training.record import Record
 from selfcompose.training.settings import Settings
 from selfcompose.training.trainer import Trainer
 from selfcompose.ultrasound.checkpoint import load_wave_model, save_wave_model
-from selfcompose.ultrasound.learned.label_free import LabelFree
+from selfcompose.ultrasound.label_free import LabelFree
 from selfcompose.ultrasound.media import Media
 from selfcompose.ultrasound.model import WaveModel
 

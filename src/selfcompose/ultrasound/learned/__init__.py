@@ -1,1 +1,1 @@
-"""The learned sweeps, which are the wave model's only weights, and how they are trained."""
+"""The learned sweeps, which hold all of the wave model's weights."""
