@@ -73,3 +73,12 @@ def test_a_model_remembers_how_its_data_were_thinned():
     np.testing.assert_equal(selfcompose.predict(thinned, x[:, ::2, ::2]), expected)
     whole = selfcompose.predict(thinned, x, resample=True)
     assert relative_error(whole[:, ::2, ::2], expected) < 1e-6
+
+
+@pytest.mark.slow
+def test_a_periodic_model_learns_what_depends_on_the_place():
+    pattern = np.cos(np.linspace(0, 4 * np.pi, 16, endpoint=False), dtype="f4")
+    (x, _), (new, _) = waves(100, 16), waves(8, 16, seed=1)
+    settings = TINY | {"epochs": 12, "depths": 1, "periodic": True}
+    model = selfcompose.fit("unet-self", (x, x * pattern), **settings).model
+    assert selfcompose.evaluate(model, (new, new * pattern)).relative_l2 < 0.2

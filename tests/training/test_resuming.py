@@ -110,3 +110,14 @@ def test_an_earlier_run_is_never_overwritten(run, pairs_file):
     with exclusive(run), pytest.raises(InputError, match="in use"):
         selfcompose.fit(None, pairs_file, run, resume=True)
     assert {path: path.read_bytes() for path in run.iterdir()} == contents
+
+
+def test_a_run_that_finished_while_another_read_its_data_is_not_overwritten(run, tmp_path):
+    class FinishesAnotherRun:
+        def __array__(self, dtype=None, copy=None):
+            shutil.copytree(run, tmp_path / "shared", dirs_exist_ok=True)
+            return X
+
+    with pytest.raises(InputError, match="another run"):
+        selfcompose.fit("unet-self", (FinishesAnotherRun(), -Y), tmp_path / "shared", epochs=1)
+    assert_same_run(run, tmp_path / "shared")

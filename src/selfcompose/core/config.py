@@ -1,10 +1,10 @@
-"""The base of every typed config."""
+"""The base of every set of typed options."""
 
 from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
-Numbers = Annotated[
+type Numbers = Annotated[
     tuple[int, ...],
     BeforeValidator(
         lambda given: given.replace(",", " ").split() if isinstance(given, str) else given
@@ -14,6 +14,6 @@ Numbers = Annotated[
 
 
 class Config(BaseModel):
-    """Immutable, and strict about names so that a misspelt option is never ignored."""
+    """Options that cannot be changed once checked. A misspelt name is refused, never ignored."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)

@@ -1,4 +1,4 @@
-"""Choices that depend on the machine: device and precision."""
+"""Which device to compute on, and what it is good at."""
 
 import torch
 

@@ -13,4 +13,5 @@ def strided(grid: Sequence[int], stride: int) -> tuple[int, ...]:
 
 
 def first_invalid(valid: NDArray[Any]) -> tuple[int, ...]:
+    """The position of the first False, for a message."""
     return tuple(int(i) for i in np.unravel_index(np.argmin(valid), valid.shape))

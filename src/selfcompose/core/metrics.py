@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 _BANDED_H1_CUTOFF = 20
+"""The wavenumber from which the authors' published code gives a mode no extra weight."""
 
 
 def l2_norm(fields: Tensor) -> Tensor:
-    """Root mean square of each sample."""
+    """The root mean square of each sample."""
     flat = fields.flatten(1)
     return torch.linalg.vector_norm(flat, dim=1) / flat.shape[1] ** 0.5
 
@@ -37,4 +38,5 @@ def banded_h1_norm(fields: Tensor) -> Tensor:
 def relative_errors(
     fields: Tensor, truth: Tensor, norm: Callable[[Tensor], Tensor] = l2_norm
 ) -> Tensor:
+    """Each sample's error, relative to the norm of its truth."""
     return norm(fields - truth) / norm(truth)

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-Progress = Callable[[float, str], None]
-"""Called with the fraction done and a short status."""
+type Progress = Callable[[float, str], None]
+"""Called with the share done, from 0 to 1, and a short status."""
 
 
 def silent(fraction: float, status: str) -> None:

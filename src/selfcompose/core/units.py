@@ -32,7 +32,7 @@ class Affine(nn.Module):
 
 
 def _take_saved_shapes(module: Affine, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
-    """Statistics are per channel or per point, so their shape comes with the checkpoint."""
+    """Statistics may be for each channel or each point, so a checkpoint decides their shape."""
     if prefix + "shift" in state and prefix + "scale" in state:
         module.set(state[prefix + "shift"], state[prefix + "scale"])
 

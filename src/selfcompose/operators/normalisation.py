@@ -53,7 +53,7 @@ class Normalisation:
 
         # A network for any grid cannot hold a value for each point of this one.
         pattern = self.target.deviation > _FIXED_PATTERN * self.mean_field.deviation
-        pattern &= not (codec.any_grid or codec.knows_equation or codec.has_source)
+        pattern &= samples > 1 and not (codec.any_grid or codec.knows_equation or codec.has_source)
         self.mean, self.deviation = self.target.mean, self.target.deviation
         if pattern.any():
             self.mean = self.mean_field.mean.where(pattern, self.mean)

@@ -1,11 +1,14 @@
 """Work that is shared among the cores gives the result of one core."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
 from conftest import relative_error, smooth_pairs
 
 import selfcompose
+from selfcompose.core.threads import side_by_side
 from selfcompose.ultrasound.phantoms import breast_phantom
 
 SPEED = breast_phantom(np.random.default_rng(0), "dense", 80)
@@ -39,3 +42,13 @@ def test_inversion(on_one_and_three):
         lambda: selfcompose.invert(ring, shape=(80, 80), **image).speed - 1500
     )
     assert relative_error(*results) < 1e-2
+
+
+def test_jobs_share_the_cores_and_leave_every_other_thread_as_it_was(on_one_and_three):
+    def counts():
+        with side_by_side(3) as each:
+            inside = list(each(lambda _: torch.get_num_threads(), range(6)))
+            with ThreadPoolExecutor(1) as own:
+                return inside, own.submit(torch.get_num_threads).result(), torch.get_num_threads()
+
+    assert on_one_and_three(counts) == (([1] * 6, 3, 3), ([1] * 6, 1, 1))
