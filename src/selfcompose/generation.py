@@ -1,22 +1,32 @@
-"""Write a generated data set: in parallel, and from where an interrupted call stopped."""
+"""`generate`: make a data set in parallel, and go on from where an interrupted call stopped."""
 
 import hashlib
-import shutil
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from selfcompose.catalogue import data_set_class
-from selfcompose.core.errors import InputError, validating
+from selfcompose.core.errors import InputError, keyword, validating
 from selfcompose.core.progress import Progress, silent
+from selfcompose.core.quantities import Quantity
 from selfcompose.core.threads import side_by_side
 from selfcompose.io.files import PathLike, atomic, exclusive
 from selfcompose.io.recipe import Recipe
-from selfcompose.io.writing import open_writer, require_writable
+from selfcompose.io.writing import Writer, open_writer, require_writable
 
 _POINTS_PER_PIECE = 2**18
+"""The work that one thread does and saves at a time, and so the most that a kill loses of it.
+
+Set by hand: it is a few samples of the published Darcy sets.
+"""
+
+_MOST_SAMPLES_PER_PIECE = 32
+"""Keeps pieces short on small grids, so that all threads have work and the progress moves."""
+
 _MAX_SAMPLE_POINTS = 2**28
+"""In one array of one sample. It bounds the memory, and is 2 GiB of single-precision complex."""
 
 
 def generate(
@@ -24,60 +34,102 @@ def generate(
     output: PathLike,
     samples: int,
     *,
+    resolution: int | None = None,
     seed: int = 0,
+    spacing: Quantity | None = None,
+    dims: Literal[2, 3] | None = None,
+    frequency: Quantity | None = None,
+    sources: int | None = None,
     overwrite: bool = False,
     progress: Progress = silent,
-    **options: Any,
 ) -> None:
-    """Sample i depends on the seed and on i alone. `options` are the set's, like `resolution`."""
-    path = Path(output)
+    """Generate a data set and write it to a file. If interrupted, call it again to go on.
+
+    The Darcy sets hold `coeff` and `sol`, each (sample, x, y). `breasts` holds `speed` in m/s as
+    (sample, *grid), and `usct` adds `source` and `field`, both complex (sample, source, *grid).
+
+    Args:
+        name: `darcy-smooth`, `darcy-rough`, `darcy-multiscale`, `breasts` or `usct`.
+        output: The file. Its suffix chooses the format.
+        samples: How many. Each depends on the seed and on its own number alone, so a larger set
+            starts with the samples of a smaller one.
+        resolution: Stored points along each axis. By default it is 211 for `darcy-smooth`, 256 for
+            the other Darcy sets, and 480 for `breasts` and `usct`.
+        seed: Use another for a test set.
+        spacing: Between points of `breasts` and `usct`, in metres or like `"0.5mm"`, the default.
+        dims: The axes of the grid of `breasts` and `usct`; 2 by default.
+        frequency: Of the waves of `usct`, in Hz or like `"500kHz"`, the default.
+        sources: How many each medium of `usct` has; 8 by default.
+        overwrite: Whether a file that exists may be replaced.
+        progress: Called with the fraction done and a short status.
+
+    Example:
+        ```python
+        import selfcompose
+
+        selfcompose.generate("darcy-rough", "pairs.h5", samples=8, resolution=33)
+        print(selfcompose.inspect("pairs.h5")["train"])
+        ```
+    """
+    path, recipe_class = Path(output), data_set_class(name)
+    options = {
+        "resolution": resolution,
+        "spacing": spacing,
+        "dims": dims,
+        "frequency": frequency,
+        "sources": sources,
+    }
+    given = {option: value for option, value in options.items() if value is not None}
+    if foreign := sorted(given.keys() - recipe_class.model_fields.keys()):
+        raise InputError(f"{keyword(foreign[0])} does not apply to {name}")
     with validating(f"options of {name}"):
-        recipe = data_set_class(name)(**options)
-    if samples < 1 or seed < 0 or recipe.points > _MAX_SAMPLE_POINTS:
+        recipe = recipe_class(**given)
+    if samples < 1 or seed < 0:
         raise InputError(
-            "samples must be at least 1, the seed at least 0, "
-            f"and a sample at most {_MAX_SAMPLE_POINTS:,} points"
+            f"{keyword('samples')} must be at least 1, and {keyword('seed')} at least 0"
+        )
+    if recipe.points > _MAX_SAMPLE_POINTS:
+        raise InputError(
+            f"a sample would have {recipe.points:,} points; the limit is {_MAX_SAMPLE_POINTS:,}"
         )
     require_writable(path, overwrite)
-    pieces = _pieces(samples, max(1, min(32, _POINTS_PER_PIECE // recipe.points)))
-    _write_samples(recipe, seed, path, pieces, progress)
-
-
-def _pieces(samples: int, size: int) -> list[range]:
-    return [range(start, min(start + size, samples)) for start in range(0, samples, size)]
+    folder = path.with_name(f".{path.name}.pieces")
+    with exclusive(folder):
+        with open_writer(path, recipe.main, overwrite) as writer:
+            _write_samples(writer, recipe, seed, samples, folder, progress)
+        for piece in folder.glob("*.npz*"):
+            piece.unlink()
+    # This fails if another call has just claimed the folder, which is then for that call to remove.
+    with suppress(OSError):
+        folder.rmdir()
 
 
 def _write_samples(
-    recipe: Recipe, seed: int, path: Path, pieces: list[range], progress: Progress
+    writer: Writer, recipe: Recipe, seed: int, samples: int, folder: Path, progress: Progress
 ) -> None:
-    folder = path.with_name(f".{path.name}.pieces")
+    """Make the pieces that `folder` lacks, and copy all of them to the writer in order."""
+    size = min(max(_POINTS_PER_PIECE // recipe.points, 1), _MOST_SAMPLES_PER_PIECE)
+    pieces = [range(start, min(start + size, samples)) for start in range(0, samples, size)]
     # Naming pieces by their recipe keeps another call's leftovers out of this file.
-    identity, total = (
-        hashlib.sha256(repr((recipe, seed)).encode()).hexdigest()[:16],
-        pieces[-1].stop,
-    )
+    identity = hashlib.sha256(repr((recipe, seed)).encode()).hexdigest()[:16]
 
     def make(piece: range) -> Path:
         file = folder / f"{identity}-{piece.start}-{piece.stop}.npz"
         if not file.exists():
             rows = [recipe.sample(np.random.default_rng([seed, i]), i) for i in piece]
+            stacks: dict[str, Any] = {key: np.stack([row[key] for row in rows]) for key in rows[0]}
             with atomic(file) as scratch, scratch.open("wb") as stream:
-                stacks: dict[str, Any] = {k: np.stack([row[k] for row in rows]) for k in rows[0]}
                 np.savez(stream, **stacks)
         return file
 
-    with exclusive(folder), open_writer(path, recipe.main, overwrite=True) as writer:
-        for key, value in recipe.notes().items():
-            writer.note(key, value)
-        stores = {}
-        with side_by_side(len(pieces)) as each:
-            for piece, file in zip(pieces, each(make, pieces), strict=True):
-                with np.load(file) as arrays:
-                    for key, values in arrays.items():
-                        if key not in stores:
-                            stores[key] = writer.create(
-                                key, (total, *values.shape[1:]), values.dtype
-                            )
-                        stores[key][piece.start : piece.stop] = values
-                progress(piece.stop / total, f"{piece.stop} of {total} samples")
-    shutil.rmtree(folder)
+    for key, value in recipe.notes().items():
+        writer.note(key, value)
+    stores = {}
+    with side_by_side(len(pieces)) as each:
+        for piece, file in zip(pieces, each(make, pieces), strict=True):
+            with np.load(file) as arrays:
+                for key, values in arrays.items():
+                    if key not in stores:
+                        stores[key] = writer.create(key, (samples, *values.shape[1:]), values.dtype)
+                    stores[key][piece.start : piece.stop] = values
+            progress(piece.stop / samples, f"{piece.stop} of {samples} samples")

@@ -127,8 +127,8 @@ def test_axes_are_understood(shapes, reading, grid, channels):
 @pytest.mark.parametrize(
     ("shapes", "message"),
     [
-        ([(9, 16), (9, 16, 16)], "--channel-axis"),
-        ([(8, 8, 50), (8, 8, 50)], "--sample-axis"),
+        ([(9, 16), (9, 16, 16)], "channel_axis"),
+        ([(8, 8, 50), (8, 8, 50)], "sample_axis"),
         ([(9, 8, 8), (9, 16, 16)], "share no grid"),
         ([(9, 8, 8), (9, 8, 7)], "share no grid|different grids"),
     ],
@@ -229,5 +229,4 @@ def test_element_files_may_have_other_columns_but_not_doubtful_axes(tmp_path):
     path.write_text("No,Name,X (m),Y (m)\n1,left,-0.1,0\n2,right,0.1,0.02\n")
     assert read_positions(path, 2).tolist() == [[-0.1, 0], [0.1, 0.02]]
     path.write_text("y,x\n-0.1,0\n0.1,0.02\n")
-    with pytest.raises(InputError, match="first axis"):
-        read_positions(path, 2)
+    assert read_positions(path, 2).tolist() == [[0, -0.1], [0.02, 0.1]]

@@ -104,7 +104,7 @@ def test_one_set_of_sources_serves_every_medium_when_asked(tmp_path):
     np.save(tmp_path / "source.npy", FIELD[0])
     expected = [SPEED, np.broadcast_to(FIELD[0], FIELD.shape), FIELD]
     np.testing.assert_equal(read(tmp_path, many_sources=True), expected)
-    with pytest.raises(InputError, match="--many-sources"):
+    with pytest.raises(InputError, match="many_sources=True"):
         read(tmp_path)
 
 

@@ -1,6 +1,6 @@
 """Commands on data files."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -41,14 +41,26 @@ def inspect(
         report(found, as_json)
         return
     for key, array in found["arrays"].items():
-        span = "" if array["min"] is None else f", from {array['min']:.4g} to {array['max']:.4g}"
-        faults = f", {array['not_finite']} not finite" if array["not_finite"] else ""
-        share = array["share_scanned"]
-        scanned = f" (in the first {share:.1%})" if share < 1 else ""
-        files = f" in {array['files']} files" if array["files"] > 1 else ""
-        kind = f"{tuple(array['shape'])} {array['dtype']}{files}"
-        print(f"{as_text(key)}: {kind}{span}{faults}{scanned}")
+        print(as_text(f"{key}: {_summary(array)}"))
     print(f"train: {as_text(found['train'])}")
+
+
+def _summary(array: dict[str, Any]) -> str:
+    """Like `(sample=50, x=16, y=16) float32 in 2 files, from 0 to 1 Pa`."""
+    sizes = zip(array["axes"], array["shape"], strict=True)
+    shape = ", ".join(f"{name}={size}" if name else str(size) for name, size in sizes)
+    text = f"({shape}) {array['dtype']}"
+    if array["files"] > 1:
+        text += f" in {array['files']} files"
+    if array["problem"]:
+        return f"{text}, with missing values"
+    if array["min"] is not None:
+        text += f", from {array['min']:.4g} to {array['max']:.4g} {array['unit'] or ''}".rstrip()
+    if array["not_finite"]:
+        text += f", {array['not_finite']} not finite"
+    if array["share_scanned"] < 1:
+        text += f" (in the first {array['share_scanned']:.1%})"
+    return text
 
 
 def generate(

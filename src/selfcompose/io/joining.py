@@ -1,55 +1,123 @@
-"""Arrays that lie in several files: which belong together, and how their samples line up."""
+"""Arrays that lie in several files or groups: which belong together, and how samples line up."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import combinations, groupby
+from math import prod
 from pathlib import Path
 
 import numpy as np
 
-from selfcompose.core.errors import InputError
+from selfcompose.core.errors import InputError, keyword
 from selfcompose.io.arrays import Array, concatenate
 from selfcompose.io.axes import MAX_COMPONENTS
-from selfcompose.io.names import without_numbers
+from selfcompose.io.names import distinguishing_parts, natural_order, split_named, without_numbers
+
+
+def stack_numbered_groups(arrays: Sequence[Array]) -> list[Array]:
+    """Within one file, `Sample_0/input`, `Sample_1/input`, ... become one array `input`."""
+    families = defaultdict(list)
+    for array in sorted(arrays, key=lambda array: natural_order(array.key)):
+        group, _, name = array.key.rpartition("/")
+        families[without_numbers(group), name].append(array)
+    names = [name for _, name in families]
+    stacked = defaultdict(list)
+    result = []
+    for (group, name), members in families.items():
+        if len(members) == 1 or len({member.shape for member in members}) > 1:
+            result += members
+            continue
+        key = name if names.count(name) == 1 else f"{group}/{name}"
+        result.append(replace(members[0], key=key, files=tuple(members)).by_file())
+        stacked[group, len(members)].append((name, {m.key.rpartition("/")[0] for m in members}))
+    # Stacks of equal length would be paired row by row, so they must come from the same groups.
+    for (name, groups), *others in stacked.values():
+        for other, other_groups in others:
+            if groups != other_groups:
+                raise InputError(
+                    f"{arrays[0].origin}: the group {min(groups - other_groups)} has no '{other}', "
+                    f"and {min(other_groups - groups)} has no '{name}'; complete or remove them"
+                )
+    return result
 
 
 def join(arrays: Sequence[Array], origin: str) -> dict[str, Array]:
-    """Arrays of one name are joined along their first axis. So are numbered .npy files."""
+    """Join arrays of one name along their first axis, and likewise numbered .npy files."""
     families = defaultdict(list)
     for array in arrays:
         path = Path(array.origin)
-        numbered = path.suffix.lower() == ".npy" and re.search(r"\d", path.stem)
+        is_numbered = path.suffix.lower() == ".npy" and re.search(r"\d", path.stem)
         family = f"{path.absolute().parent.name}/{without_numbers(path.stem)}".rstrip("/")
-        families[family if numbered else array.key].append(array)
-    joined = {}
+        families[family if is_numbered else array.key].append(array)
+    joined: dict[str, Array] = {}
     for key, members in families.items():
-        if len(members) > 1 and (members[0].key == key or _can_join(members)):
-            joined[key] = _joined(members, origin, key)
-        else:
+        fit = len({member.shape[1:] for member in members}) == 1
+        if len(members) == 1 or (members[0].key != key and not fit):
             joined |= {member.key: member for member in members}
-    return joined
+        elif members[0].kind == "coordinates" and not fit:
+            joined[key] = members[0]
+        else:
+            for prefix, group in _by_split(members).items():
+                joined[prefix + key] = _joined(group, origin, prefix + key)
+    return {key: _with_parts_together(array, arrays) for key, array in joined.items()}
 
 
-def _can_join(members: Sequence[Array]) -> bool:
-    return len({member.shape[1:] for member in members}) == 1
+def _by_split(members: Sequence[Array]) -> dict[str, list[Array]]:
+    """Keep files for training and for testing apart, under the prefixes `train/` and `test/`."""
+    paths = [Path(member.origin).absolute() for member in members]
+    common = os.path.commonprefix([path.parent.parts for path in paths])  # noqa: RUF071
+    splits = defaultdict(list)
+    for member, path in zip(members, paths, strict=True):
+        split = split_named(" ".join(path.parts[len(common) :])) or "train"
+        splits[f"{split}/"].append(member)
+    return splits if len(splits) > 1 else {"": list(members)}
 
 
 def _joined(members: Sequence[Array], origin: str, key: str) -> Array:
+    if len(members) == 1:
+        return replace(members[0], key=key)
     rows = [member if member.shape else member.as_one_row() for member in members]
-    return replace(concatenate(rows, origin, key), files=_samples_of(members, key))
+    return replace(concatenate(rows, origin, key), files=tuple(members))
 
 
-def _samples_of(members: Sequence[Array], key: str) -> tuple[Array, ...]:
-    """`field_7_1` and `field_7_2` are two parts of the seventh, if there are also others."""
-    names = {member: re.findall(r"\d+", Path(member.origin).stem) for member in members}
-    varying = [len(set(column)) > 1 for column in zip(*names.values(), strict=False)]
-    if sum(varying) < 2 or not members[0].shape:
-        return tuple(members)
-    first = varying.index(True)
-    groups = (list(group) for _, group in groupby(members, lambda member: names[member][first]))
-    return tuple(concatenate(group, group[0].origin, key) for group in groups)
+def _labels(array: Array) -> list[tuple[int | str, ...]]:
+    """What tells each file of a joined array from the others, such as its number."""
+    paths = [Path(file.origin) for file in array.files]
+    has_one_name = len({path.name for path in paths}) == 1
+    return distinguishing_parts([path.parent.name if has_one_name else path.stem for path in paths])
+
+
+def _with_parts_together(array: Array, everything: Sequence[Array]) -> Array:
+    """Take `field_7_1` and `field_7_2` as two parts of one file, to go with `speed_7`.
+
+    Without other files to go with, two numbers in a name are the values of two parameters.
+    """
+    if not array.files or not array.files[0].shape:
+        return array
+    labels = _labels(array)
+    if len(labels[0]) < 2 or not isinstance(labels[0][0], int):
+        return array
+    own = {file.origin for file in array.files}
+    others = {a.origin for a in everything if a.origin not in own and a.long_axes > 1}
+    numbered = zip(labels, array.files, strict=True)
+    groups = [[file for _, file in run] for _, run in groupby(numbered, lambda pair: pair[0][0])]
+    has_partners = any(
+        len(a.shape) > 2 and len(a) == len(groups) for a in everything if a.origin in others
+    ) or _has_a_file_for_each([label[0] for label in labels], others)
+    if not has_partners:
+        return array
+    return replace(array, files=tuple(concatenate(g, g[0].origin, array.key) for g in groups))
+
+
+def _has_a_file_for_each(numbers: Sequence[int | str], origins: set[str]) -> bool:
+    """Whether some series of files among `origins` has as many members as there are numbers."""
+    series = defaultdict(list)
+    for path in map(Path, origins):
+        series[path.parent, without_numbers(path.name)].append(path)
+    return any(len(paths) == len(set(numbers)) for paths in series.values())
 
 
 def file_shape(array: Array) -> tuple[int, ...] | None:
@@ -59,32 +127,75 @@ def file_shape(array: Array) -> tuple[int, ...] | None:
 
 
 def holds_one_sample_a_file(array: Array) -> bool:
-    """Square maps are one sample each, and long stacks are several. Other shapes leave it open."""
+    """Whether each file of a joined array is one sample, rather than a stack of them.
+
+    Unless the files declare their axes, a square map is one sample and a long stack is several.
+    Other shapes are refused as ambiguous.
+    """
     shape = file_shape(array)
-    if not shape or shape[0] == 1:
+    if not shape or shape[0] == 1 or array.axes[0].role == "sample":
         return False
-    if len(shape) == 2 and shape[0] == shape[1]:
+    if array.axes[0].role in ("space", "channel") or (len(shape) == 2 and shape[0] == shape[1]):
         return True
     if len(shape) == 2 or shape[0] <= MAX_COMPONENTS or len(set(shape)) == 1:
         raise InputError(
             f"{array} has the shape {shape} in each of {len(array.files)} files, which may be one "
-            "sample or several; pass --sample-axis files or --sample-axis first"
+            f"sample or several; pass {keyword('sample_axis', 'files')} or "
+            f"{keyword('sample_axis', 'first')}"
         )
     return False
 
 
 def line_up(arrays: Sequence[Array], medium: Array, by_file: bool) -> list[Array]:
-    """Give each array the medium's samples, where it has a file for each, or a number for many."""
+    """Give each array one row for each sample of `medium`, which is one of them.
+
+    A single number is repeated for all samples, or for those of its own file. An array that has a
+    file for each sample gets a sample axis. With `by_file`, so does the medium.
+    """
+    require_matching_files(arrays)
     rows = medium.by_file() if by_file else medium
 
     def lined_up(array: Array) -> Array:
         if array is medium:
             return rows
-        if not array.shape:
-            return array.repeated(len(rows))
+        if prod(array.shape) == 1:
+            return array.indexed([0] * len(array.shape)).repeated(len(rows))
         if file_shape(array) in ((), (1,), (1, 1)) and len(array.files) == len(rows.files):
             spread = np.repeat(array.read(), list(map(len, rows.files)), axis=0)
-            return Array.of(array.origin, array.key, spread)
+            return replace(Array.of(array.origin, array.key, spread), unit=array.unit)
         return array.by_file() if len(array.files) == len(rows) != len(array) else array
 
     return list(map(lined_up, arrays))
+
+
+def require_matching_files(arrays: Sequence[Array]) -> None:
+    """Refuse to pair series of files by their order when their names do not correspond."""
+    for one, other in combinations([array for array in arrays if array.files], 2):
+        if [file.origin for file in one.files] == [file.origin for file in other.files]:
+            continue
+        if len(one.files) != len(other.files) and _may_be_cut_differently(one, other):
+            continue
+        labels = _labels(one), _labels(other)
+        # One series may say more in its names, like `speed_7_dense` beside `field_7`.
+        depth = min(len(label) for series in labels for label in series)
+        ours, theirs = ([label[:depth] for label in series] for series in labels)
+        if ours == theirs:
+            continue
+        unpaired = [
+            file.origin
+            for array, own, partners in ((one, ours, set(theirs)), (other, theirs, set(ours)))
+            for file, label in zip(array.files, own, strict=True)
+            if label not in partners
+        ]
+        cause = "they differ in order or in number"
+        if unpaired:
+            cause = f"{', '.join(unpaired[:4])}{', ...' * (len(unpaired) > 4)} have no partner"
+        raise InputError(
+            f"the files of '{one.key}' and '{other.key}' cannot be paired by their names: {cause}; "
+            "give each pair the same number, and remove files that have none"
+        )
+
+
+def _may_be_cut_differently(one: Array, other: Array) -> bool:
+    """Whether these are the same number of samples, in different numbers of files."""
+    return len(one) in (len(other), len(other.files)) or len(other) == len(one.files)

@@ -1,4 +1,4 @@
-"""What a generated set provides."""
+"""What a generated data set must provide, so that `generate` can write it."""
 
 from abc import abstractmethod
 from typing import ClassVar
@@ -10,18 +10,19 @@ from selfcompose.io.arrays import Values
 
 
 class Recipe(Config):
-    """Its fields are the options of `generate`."""
+    """How to make the samples of one data set. Its fields are the options of `generate`."""
 
     main: ClassVar[str]
     """The array that a .npy file keeps."""
 
     @abstractmethod
-    def sample(self, rng: np.random.Generator, index: int) -> dict[str, Values]: ...
+    def sample(self, rng: np.random.Generator, index: int) -> dict[str, Values]:
+        """The arrays of the sample with this number. All that is random must come from `rng`."""
 
     @property
     @abstractmethod
     def points(self) -> int:
-        """In the largest array of one sample."""
+        """The number of values in the largest array of one sample."""
 
     def notes(self) -> dict[str, float]:
         """Single numbers to store beside the samples."""

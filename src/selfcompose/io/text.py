@@ -1,109 +1,92 @@
-"""Tables of numbers, as people type them and spreadsheets save them."""
+"""Text files, and the cells of a table in one, as people type them and spreadsheets save them."""
 
 import csv
 import json
 import re
 import unicodedata
 from pathlib import Path
-
-import numpy as np
+from typing import NamedTuple
 
 from selfcompose.core.errors import InputError
-from selfcompose.io.arrays import Array
 
 MAX_TEXT_BYTES = 256 * 2**20
+"""Text is held in memory several times over while it is parsed. Set by hand."""
 
-_COMMENT = r"\s*(%|#(?![A-Z/0]+[!?]|N/A))"
+_COMMENT = re.compile(r"\s*(%|#(?![A-Z/0]+[!?]|N/A))+")
 """A spreadsheet's error, like #DIV/0!, starts no comment."""
 
-Row = tuple[int, list[str]]
+_SPACED_DECIMAL_COMMAS = re.compile(r",\d+([eE][-+]?\d+)?\s+[-+]?\d|\d\s+[-+]?\d+,\d")
+"""As in `1,5 2,5`, where spaces separate the cells and commas do not."""
+
+_SPACED_CELL = re.compile(r'"[^"]*"|\S+(?:\s+[(\[][^\W\d][^)\]]*[)\]])?')
+"""A word or a quoted text. A unit in brackets stays with the word before it, as in `x (mm)`."""
+
+SAMPLED_LINES = 64
+"""How many of a table's last lines are examined to find its form. It only bounds the work."""
+
+
+class Row(NamedTuple):
+    """The cells of a line, without empty ones at its end."""
+
+    line: int
+    cells: list[str]
+    is_comment: bool = False
 
 
 def read_text(path: Path) -> str:
+    """The text of a file in UTF-8, UTF-16 or UTF-32, with plain line ends and plain spaces.
+
+    The fence lines around text that was copied from Markdown are left blank.
+    """
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise InputError(f"{path}: text files are limited to {MAX_TEXT_BYTES // 2**20} MiB")
-    # Only titles hold letters of other encodings, and a damaged number is refused later.
-    content = path.read_bytes()
-    return content.decode(json.detect_encoding(content), errors="replace")
+    with path.open("rb") as file:
+        encoding = json.detect_encoding(file.read(4))
+    # Only titles and comments hold letters of other encodings. A damaged number is refused later.
+    text = path.read_text(encoding, errors="replace").replace("\N{NO-BREAK SPACE}", " ")
+    return re.sub(r"(?m)^```\w* *$", "", text)
 
 
-def read_grid(path: Path) -> list[Array]:
-    return [Array.of(str(path), path.stem, read_table(path)[1])]
+def read_rows(path: Path) -> list[Row]:
+    """The rows that are not empty, without any empty columns to the left of the table."""
+    text = unicodedata.normalize("NFKC", read_text(path)).replace("\N{MINUS SIGN}", "-")
+    lines = text.split("\n")
+    comments = {n: mark.end() for n, line in enumerate(lines) if (mark := _COMMENT.match(line))}
+    content = ["" if n in comments else line for n, line in enumerate(lines)]
+    delimiter = _delimiter([line.strip() for line in content if re.search(r"\d", line)])
+    rows = _split(content, delimiter)
+    margin = min((next(i for i, c in enumerate(row.cells) if c) for row in rows), default=0)
+    rows = [row._replace(cells=row.cells[margin:]) for row in rows]
+    # NumPy's `savetxt` writes its header as a comment, so comments are kept and marked.
+    for n, start in comments.items():
+        rows += [Row(n + 1, row.cells, True) for row in _split([lines[n][start:]], delimiter)]
+    return sorted(rows)
 
 
-def read_table(path: Path) -> tuple[list[str], np.ndarray]:
-    """The header's cells (empty without one) and the numbers below. Titles are passed over."""
-    rows = _split(path, unicodedata.normalize("NFKC", read_text(path)))
-    start = next((i for i, (_, cells) in enumerate(rows) if _starts_the_table(cells)), None)
-    if start is None:
-        raise InputError(f"{path}: holds no rows of numbers")
-    width = len(rows[start][1])
-    header = rows[start - 1][1] if start and len(rows[start - 1][1]) == width else []
-    # A titled column with no number in it holds names or notes.
-    body = [cells for _, cells in rows[start:] if len(cells) == width]
-    titled = bool(header) and len(body) > 1
-    kept = [i for i in range(width) if not titled or any(_is_number(row[i]) for row in body)]
-    numbers = []
-    for line, cells in rows[start:]:
-        if len(cells) != width:
-            raise InputError(
-                f"{path}: line {line} has {len(cells)} values, "
-                f"but line {rows[start][0]} has {width}"
-            )
-        cells = [cells[i] for i in kept]
-        try:
-            numbers.append(np.array(cells, dtype=float))
-        except ValueError:
-            bad = next(cell for cell in cells if not _is_number(cell))
-            raise InputError(f"{path}: line {line}: '{bad}' is not a number") from None
-    return header and [header[i] for i in kept], np.stack(numbers)
+def _delimiter(lines: list[str]) -> str | None:
+    """The mark that most of the last lines hold, or None for spaces. Titles may hold any mark."""
+    sample = lines[len(lines) // 2 :][-SAMPLED_LINES:]
+    for mark in ";\t|,":
+        marked = [line for line in sample if mark in line]
+        if mark == ",":
+            marked = [line for line in marked if not _SPACED_DECIMAL_COMMAS.search(line)]
+        if marked and 2 * len(marked) >= len(sample):
+            return mark
+    return None
 
 
-def _split(path: Path, text: str) -> list[Row]:
-    lines = [
-        (number, line.replace("\N{MINUS SIGN}", "-").rstrip())
-        for number, line in enumerate(text.splitlines(), start=1)
-        if re.search(r"\w", line) and not re.match(_COMMENT, line)
-    ]
-    # The longest line past any title shows the delimiter; a short one may have none.
-    sample = max((line.strip() for _, line in lines[len(lines) // 2 :]), key=len, default="")
-    delimiter = next((mark for mark in ";\t|" if mark in sample), None)
-    if delimiter is None and "," in sample and not re.search(r"\d\s+[-+]?\d", sample):
-        delimiter = ","
+def _split(lines: list[str], delimiter: str | None) -> list[Row]:
+    if delimiter is None:
+        found = [(n, _SPACED_CELL.findall(line)) for n, line in enumerate(lines, start=1)]
+    else:
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        found = [(reader.line_num, cells) for cells in reader]
     rows = []
-    for number, line in lines:
-        cells = next(csv.reader([line], delimiter=delimiter)) if delimiter else line.split()
-        cells = [cell.strip() for cell in cells]
-        rows.append((number, cells[: max(i + 1 for i, cell in enumerate(cells) if cell)]))
-    margin = min((next(i for i, c in enumerate(cells) if c) for _, cells in rows), default=0)
-    return _with_decimal_points(path, [(number, cells[margin:]) for number, cells in rows])
-
-
-def _with_decimal_points(path: Path, rows: list[Row]) -> list[Row]:
-    """A comma left inside a cell is a decimal comma, unless all could be marks of thousands."""
-    commas = [
-        (line, cell)
-        for line, cells in rows
-        for cell in cells
-        if "," in cell and re.fullmatch(r"[-+\d.,eE]+", cell)
-    ]
-    if commas and all(re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cell) for _, cell in commas):
-        raise InputError(
-            f"{path}: line {commas[0][0]}: the comma in '{commas[0][1]}' may mark decimals or "
-            "thousands; save with decimal points and no thousands separator"
-        )
-    return [(line, [cell.replace(",", ".") for cell in cells]) for line, cells in rows]
-
-
-def _starts_the_table(cells: list[str]) -> bool:
-    """Half is enough, so that a first row with a typing error is reported and not skipped."""
-    is_title = len(cells) == 2 and not _is_number(cells[0]) and cells[1].isdecimal()
-    return 2 * sum(map(_is_number, cells)) >= len(cells) and not is_title
-
-
-def _is_number(cell: str) -> bool:
-    try:
-        float(cell)
-    except ValueError:
-        return False
-    return True
+    for line, cells in found:
+        cells = [cell.strip().strip('"') for cell in cells]
+        while cells and not cells[-1]:
+            cells.pop()
+        # A rule like `-----` or `|---|---|` is no row, but a row of lone dashes or marks is one.
+        if cells and not all(re.fullmatch(r"[-=_:+*]{2,}|", cell) for cell in cells):
+            rows.append(Row(line, cells))
+    return rows

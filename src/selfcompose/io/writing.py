@@ -1,8 +1,8 @@
 """Write named arrays in the format that a file's suffix names, whole or not at all."""
 
+import io
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import closing, contextmanager
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -15,23 +15,52 @@ from selfcompose.io.arrays import Values, require_readable_size
 from selfcompose.io.files import PathLike, atomic, require_new
 from selfcompose.io.reading import FORMAT_KEY, FORMAT_VERSION
 
-_HDF5 = (".h5", ".hdf5")
-_SUFFIXES = (*_HDF5, ".npy", ".npz", ".mat", ".pt")
 _MAX_MAT_BYTES = 2**31
+"""MATLAB's limit for one array in a file before v7.3."""
+
+_ZEROS_BYTES = 2**22
+"""How much of a .npy file is reserved with one call. It only bounds the memory."""
 
 
-def require_writable(path: Path, overwrite: bool) -> None:
-    """Call before long work, so that a bad name does not waste it."""
-    if path.suffix.lower() not in _SUFFIXES:
-        raise InputError(f"{path}: cannot write this kind of file; use {' '.join(_SUFFIXES)}")
-    require_new(path, overwrite)
+class _ScratchFile(io.FileIO):
+    """A file that keeps a failure to write for `check` to raise, and discards what follows.
+
+    HDF5 can crash the process when it closes a file after a failed write, and torch reports one as
+    an internal error. So the libraries are never told.
+    """
+
+    failure: OSError | None = None
+
+    def write(self, data: Any, /) -> int:
+        rest = memoryview(data)
+        size = rest.nbytes
+        rest = rest.cast("B") if size else memoryview(b"")
+        try:
+            while rest and not self.failure:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.failure = error.with_traceback(None)
+        if rest:
+            self.seek(len(rest), io.SEEK_CUR)
+        return size
+
+    def truncate(self, size: int | None = None, /) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = error.with_traceback(None)
+            return size or 0
+
+    def check(self) -> None:
+        if self.failure:
+            raise self.failure
 
 
 class Writer:
-    """Collects arrays in memory. Subclasses stream them where the format allows."""
+    """Collects arrays in memory, in `arrays`. Subclasses put them in a file."""
 
-    def __init__(self, path: Path, scratch: Path, main: str) -> None:
-        self.path, self.scratch, self.main = path, scratch, main
+    def __init__(self, path: Path) -> None:
+        self.path = path
         self.arrays: dict[str, Any] = {}
 
     def create(self, key: str, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
@@ -44,76 +73,140 @@ class Writer:
         return self.arrays[key]
 
     def put(self, key: str, values: Values) -> None:
+        """Store a whole array."""
         self.create(key, values.shape, values.dtype)[...] = values
 
     def note(self, key: str, value: float) -> None:
         """Record a single number about the file."""
         self.put(key, np.asarray(value))
 
+
+class _FileWriter(Writer):
+    """For .npz, .mat and .pt, which are written in one piece at the end."""
+
+    def __init__(self, path: Path, file: _ScratchFile, main: str) -> None:
+        super().__init__(path)
+        self.file, self.main = file, main
+
     def finish(self) -> None:
-        with self.scratch.open("wb") as file:
-            if self.path.suffix.lower() == ".npz":
-                np.savez(file, **self.arrays)
-            elif self.path.suffix.lower() == ".mat":
-                from scipy.io import savemat
+        """Write what is still in memory. This is called only if all went well."""
+        if self.path.suffix.lower() == ".npz":
+            np.savez(self.file, **self.arrays)
+        elif self.path.suffix.lower() == ".mat":
+            from scipy.io import savemat
 
-                savemat(file, self.arrays, long_field_names=True)
-            else:
-                import torch
+            savemat(self.file, self.arrays, long_field_names=True)
+        else:
+            import torch
 
-                torch.save({key: torch.from_numpy(a) for key, a in self.arrays.items()}, file)
+            tensors = {key: torch.from_numpy(values) for key, values in self.arrays.items()}
+            torch.save(tensors, self.file)
 
-
-@dataclass
-class _Discard:
-    dtype: np.dtype[Any]
-
-    def __setitem__(self, index: object, values: object) -> None:
-        """The format has no place for these."""
+    def close(self) -> None:
+        """Let go of the file, whether or not all went well."""
 
 
-class _NpyWriter(Writer):
+class _Streamed:
+    """An array that goes to disk as it is filled.
+
+    Callers hold this and not the array itself, so that the writer alone keeps the file open.
+    """
+
+    def __init__(
+        self, writer: _FileWriter, key: str, shape: tuple[int, ...], dtype: DTypeLike
+    ) -> None:
+        self.writer, self.key, self.shape, self.dtype = writer, key, shape, np.dtype(dtype)
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        if self.key in self.writer.arrays:
+            self.writer.arrays[self.key][index] = values
+            self.writer.file.check()
+
+
+class _NpyWriter(_FileWriter):
+    """Keeps the main array, and discards the others."""
+
     def create(self, key: str, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
-        if key != self.main:
-            return _Discard(np.dtype(dtype))
-        self.arrays[key] = np.lib.format.open_memmap(self.scratch, "w+", dtype, shape)
-        return self.arrays[key]
+        store = _Streamed(self, key, tuple(map(int, shape)), dtype)
+        if key == self.main:
+            descr = np.lib.format.dtype_to_descr(store.dtype)
+            header = {"descr": descr, "fortran_order": False, "shape": store.shape}
+            np.lib.format.write_array_header_1_0(self.file, header)
+            offset = self.file.tell()
+            self._reserve(prod(shape) * store.dtype.itemsize)
+            self.arrays[key] = np.memmap(self.file.name, store.dtype, "r+", offset, store.shape)
+        return store
+
+    def _reserve(self, size: int) -> None:
+        """Claim the disk space now: a memory map that finds none kills the process."""
+        zeros = memoryview(bytes(min(size, _ZEROS_BYTES)))
+        for start in range(0, size, _ZEROS_BYTES):
+            self.file.write(zeros[: size - start])
+            self.file.check()
 
     def finish(self) -> None:
-        self.arrays.pop(self.main).flush()
+        self.arrays[self.main].flush()
+
+    def close(self) -> None:
+        # This drops the last reference to the memory map, which closes it.
+        self.arrays.clear()
 
 
-class _Hdf5Writer(Writer):
-    def __init__(self, path: Path, scratch: Path, main: str) -> None:
+class _Hdf5Writer(_FileWriter):
+    def __init__(self, path: Path, file: _ScratchFile, main: str) -> None:
         import h5py
 
-        super().__init__(path, scratch, main)
-        self.file = h5py.File(scratch, "w")
+        super().__init__(path, file, main)
+        self.root = h5py.File(file, "w")
 
     def create(self, key: str, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
-        return self.file.create_dataset(key, shape, dtype)
+        self.arrays[key] = self.root.create_dataset(key, shape, dtype)
+        return _Streamed(self, key, shape, dtype)
 
     def note(self, key: str, value: float) -> None:
-        self.file.attrs[key] = value
+        self.root.attrs[key] = value
 
     def finish(self) -> None:
-        self.file.close()
+        """Closing the file writes what is left."""
+
+    def close(self) -> None:
+        self.arrays.clear()
+        self.root.close()
+
+
+_WRITERS = {
+    **dict.fromkeys([".h5", ".hdf5"], _Hdf5Writer),
+    ".npy": _NpyWriter,
+    **dict.fromkeys([".npz", ".mat", ".pt"], _FileWriter),
+}
+
+
+def require_writable(path: Path, overwrite: bool) -> None:
+    """Refuse an unknown suffix or a file that exists. Call it before long work, not after."""
+    if path.suffix.lower() not in _WRITERS:
+        raise InputError(f"{path}: cannot write this kind of file; use {' '.join(_WRITERS)}")
+    require_new(path, overwrite)
 
 
 @contextmanager
 def open_writer(output: PathLike | None, main: str, overwrite: bool) -> Iterator[Writer]:
-    """`main` is the key of the one array that a .npy file keeps.
+    """Yield a writer whose file appears when the block ends without an error.
 
-    With no output, the arrays stay in the writer's `arrays`.
+    Args:
+        output: The file. With None, the arrays stay in the writer's `arrays`.
+        main: The key of the one array that a .npy file keeps.
+        overwrite: Whether a file that exists may be replaced.
     """
     if output is None:
-        yield Writer(Path("the result"), Path(), main)
+        yield Writer(Path("the result"))
         return
     path = Path(output)
     require_writable(path, overwrite)
-    kinds = {".npy": _NpyWriter, **dict.fromkeys(_HDF5, _Hdf5Writer)}
-    with atomic(path) as scratch:
-        writer = kinds.get(path.suffix.lower(), Writer)(path, scratch, main)
-        writer.note(FORMAT_KEY, FORMAT_VERSION)
-        yield writer
-        writer.finish()
+    with atomic(path) as scratch, _ScratchFile(scratch, "w+") as file:
+        # Another process may have finished this file before we had the lock.
+        require_new(path, overwrite)
+        with closing(_WRITERS[path.suffix.lower()](path, file, main)) as writer:
+            writer.note(FORMAT_KEY, FORMAT_VERSION)
+            yield writer
+            writer.finish()
+        file.check()

@@ -1,80 +1,161 @@
-"""Which arrays of a file are the inputs, and which is the target."""
+"""Which arrays of a file are the inputs, and which are the targets."""
 
 import re
+from collections.abc import Sequence
 
-from selfcompose.core.errors import InputError
-from selfcompose.io.arrays import Array
+import numpy as np
+
+from selfcompose.core.errors import InputError, keyword
+from selfcompose.io.arrays import Array, MissingValuesError, require_same_axis_order
+from selfcompose.io.coordinates import is_coordinate, require_no_mesh, span_a_curved_grid
 from selfcompose.io.joining import file_shape, holds_one_sample_a_file, line_up
+from selfcompose.io.keys import INPUT_KEYS, SOURCE_KEYS, TARGET_KEYS
+from selfcompose.io.names import split_named
 from selfcompose.io.picks import split_key
 from selfcompose.io.reading import Collection
 from selfcompose.operators.data.layout import Layout, Reading
+from selfcompose.operators.data.steps import require_no_overlap, with_steps_as_channels
 
-# OpenBreastUS calls its fields `x`, so the names of its speeds come before that.
-_SPEEDS = ("speed", "slice", "breast_train", "breast_test")
-_COEFFICIENTS = ("coeff", "coefficient", *_SPEEDS, "nu", "input", "inputs", "a", "x")
-_SOURCES = ("source", "f", "forcing", "rhs")
-_TARGETS = (
-    "sol",
-    "solution",
-    "field",
-    "tensor",
-    "target",
-    "targets",
-    "output",
-    "outputs",
-    "u",
-    "y",
-)
+_COMPARED_BYTES = 2**20
+"""An unused array up to this size is read to see if it varies. A larger one is assumed to."""
 
 
 def choose_keys(data: Collection, reading: Reading) -> tuple[list[Array], list[Array]]:
-    """For training: the keys given, or else those with customary names."""
+    """The inputs and the targets to train on, each with one row for each sample.
+
+    They are the keys that the user gave, or else those with customary names.
+    """
     data = data.by_file() if reading.sample_axis == "files" else data
+    inputs, targets = _named_or_customary(data, reading)
+    for number, target in enumerate(targets):
+        require_no_mesh(target, list(data.arrays.values()), reading.dims)
+        if target.key in [earlier.key for earlier in targets[:number]]:
+            raise InputError(f"{target} is named as a target twice")
+    if not reading.inputs:
+        _require_no_coordinate_pair(data, inputs)
+    require_no_overlap(inputs, targets)
+    arrays = with_steps_as_channels(inputs, targets, reading.dims)
+    medium = next((a for a in arrays[: len(inputs)] if _may_be_on_a_grid(a)), None)
+    if medium is not None and reading.sample_axis != "last":
+        by_file = reading.sample_axis is None and holds_one_sample_a_file(medium)
+        arrays = line_up(arrays, medium, by_file)
+    for array in arrays:
+        require_same_axis_order(array, arrays[-1])
+    return arrays[: len(inputs)], arrays[len(inputs) :]
+
+
+def _may_be_on_a_grid(array: Array) -> bool:
+    return any(size > 1 for size in (array.files or [array])[0].shape[1:])
+
+
+def _named_or_customary(data: Collection, reading: Reading) -> tuple[list[Array], list[Array]]:
     inputs = [data.get(key) for key in reading.inputs]
     targets = [data.get(key) for key in reading.target]
-    if not targets and (customary := _first(data, _TARGETS, inputs)):
+    if not targets and (customary := _customary(data, TARGET_KEYS, inputs)):
         targets = [customary]
-    taken = [*inputs, *targets]
-    if not inputs and (coefficient := _first(data, _COEFFICIENTS, taken)):
-        source = _first(data, _SOURCES, taken)
+    if not inputs and (coefficient := _customary(data, INPUT_KEYS, targets)):
+        source = _customary(data, SOURCE_KEYS, targets)
         numbered = [a for key, a in data.arrays.items() if re.fullmatch(r"input\d+", key)]
         inputs = [coefficient, *numbered, *([source] if source else [])]
-    rest = [a for a in data.fields() if a not in inputs and a not in targets]
-    if len(rest) == 1 and inputs and not targets:
-        targets = rest
-    elif len(rest) == 1 and targets and not inputs:
-        inputs = rest
+    if not inputs or not targets:
+        # If one side is known and one array is left, that is the other side.
+        taken = [_whole(array) for array in (*inputs, *targets)]
+        rest = [a for a in data.fields() if a not in taken and not is_coordinate(a)]
+        if len(rest) == 1 and taken:
+            inputs, targets = inputs or rest, targets or rest
     if not inputs or not targets:
         raise InputError(
             f"{data.origin}: cannot tell the input from the target among {data.listing()}; "
-            "name them with --input KEY and --target KEY, or time steps like --input 'u[:, :4]' "
-            "--target 'u[:, 4:]'"
+            + _how_to_name()
         )
-    for number, target in enumerate(targets):
-        if target in inputs:
-            raise InputError(f"{target} is both an input and a target")
-        if target.key in [earlier.key for earlier in targets[:number]]:
-            raise InputError(f"{target} is named as a target twice")
-    medium = next((a for a in inputs if (a.files or [a])[0].shape[1:]), None)
-    if medium is not None and reading.sample_axis != "last":
-        by_file = reading.sample_axis is None and holds_one_sample_a_file(medium)
-        arrays = line_up([*inputs, *targets], medium, by_file)
-        inputs, targets = arrays[: len(inputs)], arrays[len(inputs) :]
     return inputs, targets
 
 
+def _how_to_name() -> str:
+    return (
+        f"name them with {keyword('inputs', ['KEY'])} and {keyword('target', 'KEY')}, or pick time "
+        f"steps like {keyword('inputs', ['u[:, :4]'])} and {keyword('target', 'u[:, 4:]')}"
+    )
+
+
+def _require_no_coordinate_pair(data: Collection, inputs: Sequence[Array]) -> None:
+    """Beside another field, `x` and `y` may be the coordinates of its points, and not a pair."""
+    x, y = data.find("x"), data.find("y")
+    if x is None or y is None or x is not inputs[0] or x.shape != y.shape:
+        return
+    others = [a for a in data.fields() if a not in (y, *inputs) and not split_named(a.key)]
+    is_a_list = len(x.shape) == 2 and any(other.shape == x.shape for other in others)
+    if is_a_list or data.find("z") in others or (others and span_a_curved_grid(x, y)):
+        raise InputError(
+            f"{data.origin}: 'x' and 'y' may be coordinates or data among {data.listing()}; "
+            + _how_to_name()
+        )
+
+
+def unused_keys(data: Collection, layout: Layout) -> list[str]:
+    """The keys of arrays that vary from sample to sample, but that training does not use.
+
+    A model cannot account for what it is not given, so reports name these.
+    """
+    data = data.by_file() if layout.samples_in_files else data
+    used = [_whole(data.get(field.key)) for field in layout.fields]
+    target = used[-1]
+    axis = -1 if layout.samples_last else 0
+    counts = {target.shape[axis], len(target.files)}
+    unused = []
+    for array in data.arrays.values():
+        has_samples = array.shape and counts & {array.shape[axis], len(array.files) or None}
+        if not has_samples or array in used or array.kind != "values":
+            continue
+        # The test set is not meant to be used, and a parameter may be stored twice.
+        is_held_out = split_named(array.key) not in (None, split_named(target.key))
+        is_a_copy = array.key.rpartition("/")[2] in [a.key.rpartition("/")[2] for a in used]
+        if not is_held_out and not is_a_copy and _varies(array, axis):
+            unused.append(array.key)
+    return unused
+
+
+def _varies(array: Array, axis: int) -> bool:
+    try:
+        if is_coordinate(array):
+            return False
+        if array.nbytes > _COMPARED_BYTES:
+            return True
+        one_sample_a_file = file_shape(array) and array.axes[0].role != "sample"
+        rows = array.by_file().read() if one_sample_a_file else np.moveaxis(array.read(), axis, 0)
+    except MissingValuesError:
+        # This is no reason to stop a job that does not use it.
+        return True
+    return bool((rows != rows[0]).any())
+
+
 def recall_inputs(data: Collection, layout: Layout, keys: tuple[str, ...] = ()) -> list[Array]:
-    """For a trained model: its own keys, or else what stands in for them without doubt."""
+    """The inputs of a trained model: `keys`, or its own, or what stands for them beyond doubt."""
     return _as_trained(_inputs(_as_picked(data, layout), layout, keys), layout)
 
 
 def recall_pairs(
     data: Collection, layout: Layout, keys: tuple[str, ...] = (), target_keys: tuple[str, ...] = ()
 ) -> list[Array]:
-    """The inputs, then the targets."""
+    """Like `recall_inputs`, followed by the targets."""
     data = _as_picked(data, layout)
     inputs = _inputs(data, layout, keys)
     return _as_trained([*inputs, *_targets(data, layout, target_keys, inputs)], layout)
+
+
+def _inputs(data: Collection, layout: Layout, keys: tuple[str, ...]) -> list[Array]:
+    if keys:
+        if len(keys) != len(layout.inputs):
+            raise InputError(f"the model takes {len(layout.inputs)} inputs: {layout.describe()}")
+        return [data.get(key) for key in keys]
+    # Another array can stand in for a lone input only.
+    if len(layout.inputs) == 1 and _recalled(data, layout.inputs[0].key) is None:
+        if customary := _customary(data, INPUT_KEYS, []):
+            return [customary]
+        fields = data.fields()
+        if len(fields) == 1 and fields[0].key not in [target.key for target in layout.targets]:
+            return fields
+    return [_recalled(data, field.key) or data.get(field.key) for field in layout.inputs]
 
 
 def _targets(
@@ -85,52 +166,50 @@ def _targets(
             raise InputError(f"the model has {len(layout.targets)} targets: {layout.describe()}")
         return [data.get(key) for key in keys]
     # A customary name can stand in for a lone target only.
-    stand_in = _first(data, _TARGETS, inputs) if len(layout.targets) == 1 else None
+    stand_in = _customary(data, TARGET_KEYS, inputs) if len(layout.targets) == 1 else None
     return [
         _recalled(data, field.key) or stand_in or data.get(field.key) for field in layout.targets
     ]
 
 
-def _inputs(data: Collection, layout: Layout, keys: tuple[str, ...]) -> list[Array]:
-    if keys:
-        if len(keys) != len(layout.inputs):
-            raise InputError(f"the model takes {len(layout.inputs)} inputs: {layout.describe()}")
-        return [data.get(key) for key in keys]
-    if len(layout.inputs) == 1 and _recalled(data, layout.inputs[0].key) is None:
-        fields = [a for a in data.fields() if a.key not in [t.key for t in layout.targets]]
-        only = fields[0] if len(data.fields()) == len(fields) == 1 else None
-        if stand_in := _first(data, _COEFFICIENTS, []) or only:
-            return [stand_in]
-    return [_recalled(data, field.key) or data.get(field.key) for field in layout.inputs]
-
-
 def _recalled(data: Collection, key: str) -> Array | None:
-    """New files may lie in a folder of another name."""
-    return data.find(key) or data.find(key.rpartition("/")[2])
+    """New files may lie in a folder of another name, or hold `x_test` in place of `x_train`."""
+    name = key.rpartition("/")[2]
+    return data.find(key) or data.find(name) or data.find(name.replace("train", "test"))
 
 
 def _as_picked(data: Collection, layout: Layout) -> Collection:
     """Brackets count the axes as they were in training."""
-    picked = any(split_key(field.key)[1] for field in layout.fields)
-    return data.by_file() if picked and layout.samples_in_files else data
+    is_picked = any(split_key(field.key)[1] for field in layout.fields)
+    return data.by_file() if is_picked and layout.samples_in_files else data
 
 
 def _as_trained(arrays: list[Array], layout: Layout) -> list[Array]:
+    """Line up the samples, knowing from the layout what one sample looks like."""
     if twice := next((array for array in arrays if arrays.count(array) > 1), None):
         raise InputError(f"{twice} would stand for two arrays of {layout.describe()}")
-    field, medium = next(
-        pair for pair in zip(layout.inputs, arrays, strict=False) if pair[0].on_grid
-    )
+    for array in arrays:
+        require_same_axis_order(array, arrays[-1])
+    pairs = zip(layout.inputs, arrays, strict=False)
+    field, medium = next((field, array) for field, array in pairs if field.on_grid)
     is_one_sample = any(field.readings(file_shape(medium) or medium.shape, len(layout.grid)))
     if layout.samples_last or (is_one_sample and not medium.files):
         return arrays
     return line_up(arrays, medium, by_file=is_one_sample and len(medium) > len(medium.files))
 
 
-def _first(data: Collection, names: tuple[str, ...], taken: list[Array]) -> Array | None:
-    """Vectors are passed over, since `x` and `y` also name the coordinates."""
-    found = (data.find(name) for name in names)
-    return next(
-        (a for a in found if a is not None and a not in taken and sum(n > 1 for n in a.shape) > 1),
-        None,
-    )
+def _customary(data: Collection, names: tuple[str, ...], taken: list[Array]) -> Array | None:
+    """The first array with one of these names, or else with one like `x_train` or `train_x`.
+
+    Vectors and coordinates are passed over, since they too are often called `x` and `y`.
+    """
+    for_training = [key for name in names for key in (f"{name}_train", f"train_{name}")]
+    for array in filter(None, map(data.find, [*names, *for_training])):
+        is_a_field = sum(size > 1 for size in array.shape) > 1
+        if is_a_field and array not in taken and not is_coordinate(array):
+            return array
+    return None
+
+
+def _whole(array: Array) -> Array:
+    return array.part_of[0] if array.part_of else array

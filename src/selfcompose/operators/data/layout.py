@@ -1,20 +1,28 @@
 """What each axis of a user's arrays means."""
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 from math import prod
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, PositiveInt, model_validator
 
 from selfcompose.core.config import Config
-from selfcompose.core.errors import InputError
+from selfcompose.core.errors import InputError, keyword
 from selfcompose.core.grids import strided
 from selfcompose.io.arrays import Array
 from selfcompose.io.axes import MAX_COMPONENTS, may_end_with_samples
 
 Shape = tuple[int, ...]
 
-_SAME_SHAPE = 1.05
+_SAME_PROPORTIONS = 1.05
+"""How much more one axis may be refined than another, for a grid of the same domain.
+
+Set by hand, to allow for the one point by which a grid of nodes differs from one of cells.
+"""
+
+_MAX_PARAMETERS_ON_A_LINE = 16
+"""Beside a 1D grid, a longer vector may be a field at another resolution. Set by hand."""
 
 
 def as_keys(keys: str | Sequence[str] | None) -> tuple[str, ...]:
@@ -26,7 +34,7 @@ type Keys = Annotated[tuple[str, ...], BeforeValidator(as_keys)]
 
 
 class Reading(Config):
-    """Settles what a file leaves open. Anything left unset is found from the data."""
+    """The user's choices that settle what a file leaves open. `inspect` explains each."""
 
     inputs: Keys = ()
     target: Keys = ()
@@ -38,11 +46,13 @@ class Reading(Config):
 
 
 class Field(Config):
-    """One sample of one array has the shape (*before, *grid, *after)."""
+    """An input or a target. One sample of it has the shape (*before, *grid, *after)."""
 
     key: str
     before: Shape = ()
+    """The axes of channels in front of the grid."""
     after: Shape = ()
+    """The axes of channels behind the grid."""
     on_grid: bool = True
     """False for parameters, which are the same at every point."""
     is_complex: bool = False
@@ -55,20 +65,31 @@ class Field(Config):
         return prod(self.before) * prod(self.after)
 
     def shape(self, grid: Shape) -> Shape:
+        """The shape of one sample on this grid."""
         return (*self.before, *(grid if self.on_grid else ()), *self.after)
 
     def readings(self, shape: Shape, dims: int) -> Iterator[tuple[Field, Shape]]:
         """Each way in which a sample of `shape` can be this field, with the grid that implies."""
         flat = (self.channels,)
         options = [(self.before, self.after), (flat, ()), ((), flat)]
-        for before, after in options + [((), ())] * (self.channels == 1):
+        if self.channels == 1:
+            options.append(((), ()))
+        for before, after in options:
             grid = shape[len(before) : len(shape) - len(after)]
             field = self.model_copy(update={"before": before, "after": after})
-            if len(grid) == dims * self.on_grid and field.shape(grid) == shape:
+            if len(grid) == (dims if self.on_grid else 0) and field.shape(grid) == shape:
                 yield field, grid
+
+    def describe(self) -> str:
+        kind = "complex channel" if self.is_complex else "channel"
+        plural = "s" if self.channels > 1 else ""
+        parameters = "" if self.on_grid else " of parameters"
+        return f"'{self.key}' ({self.channels} {kind}{plural}{parameters})"
 
 
 class Layout(Config):
+    """How the training data were arranged. A model keeps it, to read new data in the same way."""
+
     inputs: tuple[Field, ...]
     targets: tuple[Field, ...]
     grid: Shape
@@ -103,7 +124,15 @@ class Layout(Config):
     def locate(
         self, field: Field, shape: Shape, name: object, any_grid: bool
     ) -> tuple[Shape, Field, Shape]:
-        """Split an array's shape into its leading axes, its own channel axes and its grid."""
+        """Split an array's shape into its leading axes, its own channel axes and its grid.
+
+        Args:
+            field: What the array stands for.
+            shape: The array's shape, which may lack the sample axis.
+            name: What a message calls the array.
+            any_grid: Whether the model works on finer and coarser grids of the same domain.
+        """
+        # Two leading axes are tried last, so that the caller can say that one is too many.
         found = [
             (shape[:lead], *reading)
             for lead in (*range(self.lead_axes(field), -1, -1), 2)
@@ -118,8 +147,9 @@ class Layout(Config):
             raise InputError(f"{name} has shape {shape}, but the model takes {expected}")
         ratios = [new / old for new, old in zip(found[0][2], self.grid, strict=True)]
         if not any_grid:
-            cause = "it is tied to that grid's spacing; pass --resample, or train on this grid"
-        elif max(ratios) > _SAME_SHAPE * min(ratios):
+            resample = keyword("resample", True)
+            cause = f"it is tied to that grid's spacing; pass {resample}, or train on this grid"
+        elif max(ratios) > _SAME_PROPORTIONS * min(ratios):
             cause = "a grid of other proportions is another domain"
         else:
             return found[0]
@@ -127,7 +157,9 @@ class Layout(Config):
 
     def subsampled(self, field: Field, array: Array) -> Array:
         """Data on the grid that the training data had are thinned as those were."""
-        for lead in range(self.lead_axes(field) + 1 if self.subsample > 1 else 0):
+        if self.subsample == 1:
+            return array
+        for lead in range(self.lead_axes(field) + 1):
             for reading, grid in field.readings(array.shape[lead:], len(self.grid)):
                 if strided(grid, self.subsample) == self.grid:
                     whole, thin = [slice(None)], [slice(None, None, self.subsample)]
@@ -136,49 +168,46 @@ class Layout(Config):
         return array
 
     def describe(self) -> str:
-        def side(fields: Sequence[Field]) -> str:
-            return " + ".join(
-                f"'{f.key}' ({f.channels} {'complex ' * f.is_complex}"
-                f"channel{'s' * (f.channels > 1)})"
-                for f in fields
-            )
-
-        sources = ", with several sources a sample" * self.many_sources
-        grid = "x".join(map(str, self.grid))
-        return f"{side(self.inputs)} -> {side(self.targets)} on a grid of {grid}{sources}"
+        """The inputs, the targets and the grid, in a line."""
+        inputs, targets = (
+            " + ".join(field.describe() for field in side) for side in (self.inputs, self.targets)
+        )
+        sources = ", with several sources a sample" if self.many_sources else ""
+        return f"{inputs} -> {targets} on a grid of {'x'.join(map(str, self.grid))}{sources}"
 
 
 def infer_layout(inputs: Sequence[Array], targets: Sequence[Array], reading: Reading) -> Layout:
     """Find the grid that the arrays share, and with it their channel axes."""
-    arrays, target, count = [*inputs, *targets], targets[0], len(inputs)
+    arrays, count = [*inputs, *targets], len(inputs)
     for array in arrays:
-        if len(array.shape) < 1 + (array in targets):
+        if len(array.shape) < (2 if array in targets else 1):
             raise InputError(f"{array} has shape {array.shape}; it needs a sample axis and a grid")
-    samples_last = reading.sample_axis == "last"
-    if reading.sample_axis is None and all(map(may_end_with_samples, arrays)):
-        raise InputError(
-            f"{target} has shape {target.shape}, so its samples may run along the first axis or "
-            "the last; pass --sample-axis first or --sample-axis last"
-        )
+    samples_last = _has_samples_last(arrays, reading)
     if samples_last:
-        if odd := next((a for a in arrays if a.files or a.key.endswith("]")), None):
+        if odd := next((a for a in arrays if a.files or a.part_of), None):
             raise InputError(f"{odd}: with the samples last, it must be one whole array")
         arrays = [array.with_last_axis_first() for array in arrays]
-    shapes = [array.shape[1:] for array in arrays]
     many_sources = reading.many_sources
     if many_sources is None:
         many_sources = _has_source_axis(arrays[: count + 1])
-    shared = (
-        many_sources and len(inputs) > 1 and serves_every_medium(arrays[count - 1], arrays[count])
-    )
+    shapes, shared = [array.shape[1:] for array in arrays], False
     if many_sources:
-        if len(inputs) < 2:
-            raise InputError(f"{target}: --many-sources needs two inputs, a medium and a source")
+        if count < 2:
+            raise InputError(
+                f"{targets[0]}: {keyword('many_sources', True)} needs two inputs, a medium and a "
+                "source"
+            )
+        shared = serves_every_medium(arrays[count - 1], arrays[count])
+        # Shared sources have their axis of sources first, so that has been dropped already.
         first = count if shared else count - 1
         shapes[first:] = [shape[1:] for shape in shapes[first:]]
+    else:
+        _require_no_time_in_the_grid(arrays[:count], arrays[count:], reading.dims)
     grid, fields = _share_grid(arrays, shapes, count, reading)
     if min(grid) <= reading.subsample:
-        raise InputError(f"--subsample {reading.subsample} leaves too little of a grid of {grid}")
+        raise InputError(
+            f"{keyword('subsample', reading.subsample)} leaves too little of a grid of {grid}"
+        )
     return Layout(
         inputs=fields[:count],
         targets=fields[count:],
@@ -196,62 +225,132 @@ def serves_every_medium(source: Array, target: Array) -> bool:
     return source.shape == target.shape[1:]
 
 
+def _has_samples_last(arrays: Sequence[Array], reading: Reading) -> bool:
+    """As the user says, or else as the file declares. If shapes leave it open, we refuse."""
+    if reading.sample_axis is not None:
+        return reading.sample_axis == "last"
+    target = arrays[-1]
+    first, last = target.axes[0], target.axes[-1]
+    if first.role == "sample" or last.role == "sample":
+        return first.role != "sample"
+    cause = None
+    if first.role in ("space", "channel") or "sample" in [axis.role for axis in target.axes]:
+        cause = f"starts with the axis '{first.name}', which does not count samples"
+    elif first.role is None and all(may_end_with_samples(array.shape) for array in arrays):
+        cause = f"has shape {target.shape}, so its samples may run along the first axis or the last"
+    if cause:
+        choices = (keyword("sample_axis", choice) for choice in ("first", "last"))
+        raise InputError(f"{target} {cause}; pass {' or '.join(choices)}")
+    return False
+
+
 def _has_source_axis(arrays: Sequence[Array]) -> bool:
-    if len(arrays) < 3:
+    """Whether the last input and the target share an axis in front of the first input's grid."""
+    if len(arrays) < 3 or arrays[-1].axes[1].role is not None:
         return False
     medium, source, target = arrays[0].shape, arrays[-2].shape, arrays[-1].shape
-    extra_axis = len(source) > len(medium) > 1 and len(target) > 2 and source[1] == target[1]
+    has_extra_axis = len(source) > len(medium) > 1 and len(target) > 2 and source[1] == target[1]
     # A few real fields in front of the grid are the components of a vector.
     is_not_a_vector = arrays[-1].dtype.kind == "c" or target[1] > MAX_COMPONENTS
-    return extra_axis and source[1 - len(medium) :] == medium[1:] and is_not_a_vector
+    return has_extra_axis and source[1 - len(medium) :] == medium[1:] and is_not_a_vector
+
+
+def _require_no_time_in_the_grid(
+    inputs: Sequence[Array], targets: Sequence[Array], dims: int | None
+) -> None:
+    """Refuse a declared time axis that an input and a target share, as they share their grid."""
+
+    def time_steps(array: Array) -> set[int]:
+        sizes = zip(array.shape[1:], array.axes[1:], strict=True)
+        return {size for size, axis in sizes if axis.role == "time" and size > MAX_COMPONENTS}
+
+    for target in targets:
+        others = sum(axis.role in (None, "space") for axis in target.axes[1:])
+        is_shared = any(time_steps(array) & time_steps(target) for array in inputs)
+        if is_shared and (dims is None or dims > others):
+            raise InputError(
+                f"{target} shares a time axis with its input, and time cannot be an axis of the "
+                "grid; to make the steps channels, pick some like 'u[:, :4]', or pass "
+                f"{keyword('dims')} with the number of axes of space"
+            )
 
 
 def _share_grid(
     arrays: Sequence[Array], shapes: Sequence[Shape], input_count: int, reading: Reading
 ) -> tuple[Shape, tuple[Field, ...]]:
-    target = shapes[-1]
-    smallest = 2 if reading.dims else MAX_COMPONENTS + 1
+    """The grid with the most axes that the targets and some input have, and each array's field.
+
+    `shapes` are those of one sample. A long vector is taken for parameters only as a last resort.
+    """
+    origin = arrays[-1].origin
     described = " and ".join(f"'{array.key}' {array.shape}" for array in arrays)
-    for dims in [reading.dims] if reading.dims else [3, 2, 1]:
-        grids = {target[i : i + dims] for i in range(len(target) - dims + 1)}
-        found = [
-            (grid, places)
-            for grid in grids
-            if min(grid) >= smallest
-            and all(
-                places := [
-                    _places(a, s, grid, reading) for a, s in zip(arrays, shapes, strict=True)
-                ]
-            )
-            and any(place[0].on_grid for place in places[:input_count])
-            and all(place[0].on_grid for place in places[input_count:])
-        ]
+    smallest = 2 if reading.dims else MAX_COMPONENTS + 1
+    candidates = [reading.dims] if reading.dims else [3, 2, 1]
+    for allow_long_vectors, dims in product((False, True), candidates):
+        found = []
+        for grid in {shapes[-1][i : i + dims] for i in range(len(shapes[-1]) - dims + 1)}:
+            places = [
+                _places(array, shape, grid, reading)
+                or _as_parameters(array, shape, dims, allow_long_vectors)
+                for array, shape in zip(arrays, shapes, strict=True)
+            ]
+            if min(grid) < smallest or not all(places):
+                continue
+            on_grid = [place[0].on_grid for place in places]
+            if any(on_grid[:input_count]) and all(on_grid[input_count:]):
+                found.append((grid, places))
         if len(found) == 1 and all(len(place) == 1 for place in found[0][1]):
             return found[0][0], tuple(place[0] for place in found[0][1])
         if found:
+            choices = (keyword("channel_axis", choice) for choice in ("first", "last"))
             raise InputError(
-                f"{arrays[-1].origin}: {described} are on different grids, or their channel "
-                "axis is ambiguous; pass --channel-axis first or --channel-axis last"
+                f"{origin}: {described} are on different grids, or their channel axis is "
+                f"ambiguous; pass {' or '.join(choices)}"
             )
+    inputs = zip(arrays[:input_count], shapes, strict=False)
+    if all(_as_parameters(array, shape, len(shapes[-1]), True) for array, shape in inputs):
+        raise InputError(
+            f"{origin}: {described} share no grid, so the inputs are parameters alone; a model "
+            "needs an input on the target's grid, so add one, even if it is constant"
+        )
     raise InputError(
-        f"{arrays[-1].origin}: {described} share no grid of at least {smallest} points a side "
-        "after their sample axis; if the axes are in another order or the grid is that small, "
-        "see --sample-axis, --channel-axis and --dims"
+        f"{origin}: {described} share no grid of at least {smallest} points a side after their "
+        "sample axis; if the axes are in another order or the grid is that small, see "
+        f"{keyword('sample_axis')}, {keyword('channel_axis')} and {keyword('dims')}"
+    )
+
+
+def _field(array: Array, before: Shape, after: Shape, on_grid: bool) -> Field:
+    is_complex = array.dtype.kind == "c"
+    return Field(
+        key=array.key,
+        before=before,
+        after=after,
+        on_grid=on_grid,
+        is_complex=is_complex,
+        is_double=array.dtype.itemsize == (16 if is_complex else 8),
+        unit=array.unit,
     )
 
 
 def _places(array: Array, shape: Shape, grid: Shape, reading: Reading) -> list[Field]:
-    """Each way to find `grid` in a sample of `shape`."""
-    is_complex = array.dtype.kind == "c"
-    is_double = array.dtype.itemsize == 8 * (1 + is_complex)
-    field = Field(key=array.key, is_complex=is_complex, is_double=is_double, unit=array.unit)
-    places = [
-        field.model_copy(update={"before": shape[:i], "after": shape[i + len(grid) :]})
-        for i in range(len(shape) - len(grid) + 1)
-        if shape[i : i + len(grid)] == grid
-    ]
-    if not places and len(shape) <= 1 and prod(shape) <= MAX_COMPONENTS:
-        return [field.model_copy(update={"before": shape, "on_grid": False})]
-    if reading.channel_axis:
-        return [p for p in places if not (p.after if reading.channel_axis == "first" else p.before)]
+    """Each way to find `grid` in a sample of `shape`, on axes that may be space."""
+    axes = array.axes[len(array.shape) - len(shape) :]
+    places = []
+    for start in range(len(shape) - len(grid) + 1):
+        stop = start + len(grid)
+        before, after = shape[:start], shape[stop:]
+        is_excluded = {"first": after, "last": before, None: ()}[reading.channel_axis]
+        is_space = all(axis.role in (None, "space") for axis in axes[start:stop])
+        if shape[start:stop] == grid and is_space and not is_excluded:
+            places.append(_field(array, before, after, on_grid=True))
     return places
+
+
+def _as_parameters(array: Array, shape: Shape, dims: int, allow_long: bool) -> list[Field]:
+    """The field of an array that has a number or a vector for each sample, if this is one."""
+    is_short = prod(shape) <= MAX_COMPONENTS
+    may_be_long = allow_long and (dims > 1 or prod(shape) <= _MAX_PARAMETERS_ON_A_LINE)
+    if len(shape) <= 1 and (is_short or may_be_long):
+        return [_field(array, shape, (), on_grid=False)]
+    return []

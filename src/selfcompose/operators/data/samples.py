@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from selfcompose.core.errors import InputError
+from selfcompose.core.errors import InputError, keyword
 from selfcompose.io.arrays import Array, Values, require_finite, require_positive
 from selfcompose.operators.data.layout import Layout, serves_every_medium
 
@@ -14,7 +14,10 @@ Item = tuple[int, slice]
 """A sample, and a run of its sources."""
 
 _IN_MEMORY_BYTES = 2**30
+"""Sets up to this size are held in memory, and larger ones are read as needed. Set by hand."""
+
 _POINTS_PER_BATCH = 2**16
+"""Grid points in a batch for evaluation or prediction, which bounds their memory. Set by hand."""
 
 
 @dataclass(frozen=True)
@@ -30,42 +33,45 @@ class Samples:
     def of(
         cls, arrays: Sequence[Array], layout: Layout, any_grid: bool = False, subsample: bool = True
     ) -> Samples:
-        fields = layout.fields
+        """Check arrays against a layout, and give each its sample axis first.
+
+        Args:
+            arrays: The inputs, perhaps followed by the targets.
+            layout: What they must look like. The result's layout has the grid that they are on.
+            any_grid: Whether a finer or coarser grid of the same domain is accepted.
+            subsample: Whether data on the training data's original grid are thinned as those were.
+        """
         aligned: list[Array] = []
-        single, grids = [], set()
-        for field, array in zip(fields, arrays, strict=False):
+        lacks_sample_axis, grids = [], set()
+        for field, array in zip(layout.fields, arrays, strict=False):
             if layout.samples_last and len(array.shape) > len(field.shape(layout.grid)):
                 array = array.with_last_axis_first()
             array = layout.subsampled(field, array) if subsample else array
             lead, _, grid = layout.locate(field, array.shape, array, any_grid)
-            missing = layout.lead_axes(field) - len(lead)
-            if missing not in (0, 1):
+            missing_axes = layout.lead_axes(field) - len(lead)
+            if missing_axes not in (0, 1):
                 raise InputError(f"{array} has shape {array.shape}, unlike {layout.describe()}")
             if array.dtype.kind == "c" and not field.is_complex:
                 raise InputError(f"{array} is complex, but the model was trained on real values")
-            shared = layout.shared_sources and field is layout.inputs[-1]
-            aligned.append(array.repeated(len(aligned[0]) if shared else 1) if missing else array)
-            single.append(bool(missing))
-            grids |= {grid} - {()}
-        for array in aligned:
-            if len(array) != len(aligned[0]):
-                raise InputError(
-                    f"{array} has {len(array)} samples, "
-                    f"but '{aligned[0].key}' has {len(aligned[0])}"
-                    + "; if these sources serve every medium, pass --many-sources"
-                    * serves_every_medium(array, aligned[-1])
-                )
+            if missing_axes:
+                is_shared = layout.shared_sources and field is layout.inputs[-1]
+                array = array.repeated(len(aligned[0]) if is_shared else 1)
+            aligned.append(array)
+            lacks_sample_axis.append(bool(missing_axes))
+            if field.on_grid:
+                grids.add(grid)
+        _require_equal_counts(aligned, layout)
         if len(grids) > 1:
             raise InputError(f"{aligned[-1]} and '{aligned[0].key}' are on different grids")
-        if layout.many_sources and len({a.shape[1] for a in aligned[len(layout.inputs) - 1 :]}) > 1:
-            raise InputError(f"{aligned[-1]} and '{aligned[-2].key}' differ in their source counts")
-        return cls(tuple(aligned), layout.model_copy(update={"grid": grids.pop()}), all(single))
+        on_their_grid = layout.model_copy(update={"grid": grids.pop()})
+        return cls(tuple(aligned), on_their_grid, single=all(lacks_sample_axis))
 
     def __len__(self) -> int:
         return len(self.arrays[0])
 
     @property
     def sources(self) -> int:
+        """How many sources each sample has."""
         return self.arrays[-1].shape[1] if self.layout.many_sources else 1
 
     def checked(self, positive: bool = False) -> Samples:
@@ -83,6 +89,7 @@ class Samples:
         return replace(self, arrays=arrays)
 
     def items(self, rows: Sequence[int], run: int) -> list[Item]:
+        """Each of `rows`, with its sources cut into runs of at most `run`."""
         starts = range(0, self.sources, run)
         return [(row, slice(start, start + run)) for row in rows for start in starts]
 
@@ -94,6 +101,7 @@ class Samples:
         return (items[start : start + size] for start in range(0, len(items), size))
 
     def read(self, items: Sequence[Item]) -> list[Values]:
+        """A batch of each array, with one row for each item."""
         fields = self.layout.fields
         return [
             np.concatenate(
@@ -104,3 +112,19 @@ class Samples:
             )
             for field, array in zip(fields, self.arrays, strict=False)
         ]
+
+
+def _require_equal_counts(arrays: Sequence[Array], layout: Layout) -> None:
+    """Of samples, and of sources. Otherwise torch might broadcast one array against another."""
+    first, last = arrays[0], arrays[-1]
+    for array in arrays:
+        if len(array) != len(first):
+            message = f"{array} has {len(array)} samples, but '{first.key}' has {len(first)}"
+            if serves_every_medium(array, last):
+                option = keyword("many_sources", True)
+                message += f"; if these sources serve every medium, pass {option}"
+            raise InputError(message)
+    source, *targets = arrays[len(layout.inputs) - 1 :]
+    for target in targets:
+        if layout.many_sources and target.shape[1] != source.shape[1]:
+            raise InputError(f"{target} and '{source.key}' differ in their source counts")
