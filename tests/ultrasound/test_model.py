@@ -62,6 +62,7 @@ def test_other_tolerances_are_met(tolerance, sources):
     ],
     ids=["skull", "tissue at the edge of an oblong map", "elements inside tissue", "no water"],
 )
+@pytest.mark.slow
 def test_far_outside_training_the_tolerance_is_still_met(speed, radius, sources):
     assert worst_error(speed, ring_positions(sources, radius))[0] < 1e-3
 

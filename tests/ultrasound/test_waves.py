@@ -135,6 +135,7 @@ def test_an_element_inside_tissue_converges_as_the_grid_is_refined():
 
 
 @pytest.mark.parametrize("shape", [(2, 2), (31, 90), (77, 45), (130, 127)])
+@pytest.mark.slow
 def test_the_factorised_stencil_is_near_the_true_green_operator(shape):
     # With several threads, MKL's batched LU has returned wrong pivots.
     torch.set_num_threads(2)
