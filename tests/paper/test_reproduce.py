@@ -19,6 +19,7 @@ def smoke(experiment, folder, *options):
     return found, (folder / f"{experiment}.md").read_text()
 
 
+@pytest.mark.slow
 def test_table_1_holds_each_saved_models_score_beside_the_published_one(tmp_path):
     found, text = smoke("table1", tmp_path)
     assert set(found["errors"]) > set(TABLE_1)
@@ -31,6 +32,7 @@ def test_table_1_holds_each_saved_models_score_beside_the_published_one(tmp_path
     assert found["errors"]["`solve`, classical"][0][0] < 0.1
 
 
+@pytest.mark.slow
 def test_table_2_and_figure_4_share_their_model(tmp_path):
     found, _ = smoke("table2", tmp_path)
     assert set(found["errors"]) > set(TABLE_2)
@@ -42,6 +44,7 @@ def test_table_2_and_figure_4_share_their_model(tmp_path):
     assert saved.stat().st_mtime_ns == written
 
 
+@pytest.mark.slow
 def test_figure_2_goes_on_after_an_interruption_and_keeps_its_settings(tmp_path):
     def interrupt(fraction, status):
         if "paper" in status:
@@ -56,6 +59,7 @@ def test_figure_2_goes_on_after_an_interruption_and_keeps_its_settings(tmp_path)
     assert "other settings" in refusal(*other)
 
 
+@pytest.mark.slow
 def test_original_files_are_split_and_thinned_to_the_scales_grid(tmp_path):
     selfcompose.generate("darcy-smooth", tmp_path / "set.h5", 12, resolution=31)
     pairs = {key: open_data(tmp_path / "set.h5").get(key).read() for key in ("coeff", "sol")}
@@ -68,12 +72,43 @@ def test_original_files_are_split_and_thinned_to_the_scales_grid(tmp_path):
     assert not (tmp_path / "out" / "data").exists()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("has_fingerprints", [True, False], ids=["today's", "an older folder"])
+def test_results_never_stand_for_another_file_of_the_same_name(has_fingerprints, tmp_path):
+    def run(folder):
+        data, fractions = {"darcy-rough": tmp_path / folder / "set.h5"}, []
+        found = selfcompose.reproduce(
+            "table1", tmp_path / "out", scale="smoke", data=data, models=["fno"],
+            progress=lambda fraction, status: fractions.append(fraction),
+        )  # fmt: skip
+        assert fractions == sorted(fractions)
+        assert fractions[-1] == 1
+        return found["errors"]
+
+    for folder, seed in (("first", 0), ("copy", 0), ("other", 1)):
+        selfcompose.generate(
+            "darcy-rough", tmp_path / folder / "set.h5", 8, resolution=31, seed=seed
+        )
+    errors = run("first")
+    if not has_fingerprints:
+        for path in tmp_path.glob("out/runs/*/result.json"):
+            result = json.loads(path.read_text())
+            del result["fingerprints"]
+            path.write_text(json.dumps(result))
+    assert run("copy") == errors
+    with pytest.raises(selfcompose.InputError, match="other data"):
+        run("other")
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         (["table3"], "choose from table1"),
         (["table1", "--scale=huge"], "choose from smoke"),
         (["table1", "--data=rough=a.mat"], "choose from darcy-smooth"),
+        (["table1", "--data=darcy-rough"], "exactly one file, as in --data darcy-rough=FILE"),
+        (["table1", "--data=500kHz=a.h5", "--data=500khz=b.h5"], "exactly one file"),
+        (["table1", "--data=darcy-rough-test=a.h5"], "needs training data too"),
         (["table1", "--model=nothing"], "unknown model"),
     ],
 )

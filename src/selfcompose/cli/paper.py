@@ -17,10 +17,10 @@ def reproduce(
         list[str] | None, Option(metavar="SET=FILE", help="Use this file for a set; repeat.")
     ] = None,
     models: Annotated[
-        list[str] | None, Option("--model", help="Only this row; repeat for several.")
+        list[str] | None, Option("--model", help="Only this model; repeat for several.")
     ] = None,
     minutes: Annotated[float | None, Option(help="The budget of each training.")] = None,
-    seeds: Annotated[int | None, Option(help="Trainings where a verdict is close.")] = None,
+    seeds: Annotated[int | None, Option(help="How often to train close rivals.")] = None,
     device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:

@@ -3,14 +3,19 @@
 from typing import NamedTuple
 
 DARCY_SETS = ("darcy-smooth", "darcy-rough", "darcy-multiscale")
+"""The columns of Table 1."""
 FREQUENCIES = {"300kHz": 300e3, "400kHz": 400e3, "500kHz": 500e3}
+"""The columns of Table 2, with their frequencies in hertz."""
 
 
 class DarcyRow(NamedTuple):
+    """A row of Table 1."""
+
     seconds_per_epoch: float
     millions: float
+    """Of parameters."""
     errors: tuple[tuple[float, float] | None, ...]
-    """Relative L2 and the banded H1 in per cent, for each set."""
+    """For each set, the relative L2 error and the authors' H1 error in per cent, if published."""
 
 
 TABLE_1 = {
@@ -33,4 +38,5 @@ TABLE_2 = {
     "bfno": ((0.0113, 0.0519), (0.0148, 0.0840), (0.0209, 0.0838)),
     "adaconv-mg": ((0.0028, 0.0092), (0.0036, 0.0178), (0.0049, 0.0262)),
 }
-"""RRMSE and the worst sample's error, at each frequency. The paper calls the last MgNO-self."""
+"""At each frequency, the relative root mean square error (RRMSE) and the worst sample's error, as
+fractions. The paper calls the last row MgNO-self; it is the AdaConv V-cycle of its section 4."""

@@ -11,6 +11,8 @@ from selfcompose.paper.runs import Result
 
 @dataclass(frozen=True)
 class Verdict:
+    """Whether one of the paper's claims holds in our runs, and the figures that show it."""
+
     claim: str
     holds: bool
     evidence: str
@@ -21,9 +23,13 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Report:
+    """What an experiment found, both for a reader and for a program."""
+
     title: str
     paragraphs: list[str]
+    """In Markdown."""
     figures: dict[str, Any]
+    """The numbers, for the JSON file."""
     verdicts: list[Verdict] = field(default_factory=list)
 
     def markdown(self) -> str:
@@ -32,10 +38,12 @@ class Report:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """A Markdown table."""
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
 def per_cent(*fractions: float) -> str:
+    """Errors in per cent, with slashes between. An infinite one is a run that failed."""
     return " / ".join("failed" if value == inf else f"{100 * value:.3g}" for value in fractions)
 
 
@@ -49,10 +57,13 @@ def over_seeds(results: Sequence[Result], row: str, column: str, score: str) -> 
 
 
 def typical(results: Sequence[Result], row: str, column: str, score: str = "relative_l2") -> float:
+    """The median of a test score over the seeds."""
     return median(over_seeds(results, row, column, score))
 
 
 def budget_in_words(budget: Mapping[str, Any], results: Sequence[Result]) -> str:
+    """Such as "3 epochs" or "45 s of one core", for a sentence."""
     if "epochs" in budget:
         return f"{budget['epochs']} epochs"
-    return f"{60 * budget['minutes']:g} s" + " of one core" * ("clock" in results[0]["settings"])
+    seconds = f"{60 * budget['minutes']:g} s"
+    return f"{seconds} of one core" if "clock" in results[0]["settings"] else seconds

@@ -1,4 +1,4 @@
-"""How large an experiment is."""
+"""The three sizes at which an experiment can run."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,25 +9,34 @@ from selfcompose.paper.published import DARCY_SETS
 
 @dataclass(frozen=True)
 class Size:
+    """A data set's grid, and its numbers of samples."""
+
     resolution: int
+    """Points a side."""
     training: int
-    """The validation samples included."""
+    """This includes the validation samples."""
     validation: int
     test: int
 
 
 @dataclass(frozen=True)
 class Scale:
+    """The data, the budgets and the way of training at one size."""
+
     darcy: Mapping[str, Size]
     waves: Size
-    """The spacing is always the paper's, and so are the points to a wavelength."""
+    """The spacing is always the paper's, so a smaller grid keeps its points to a wavelength."""
     sources: int
+    """For each ultrasound phantom."""
     darcy_budget: Mapping[str, Any]
+    """Of one training, as the keyword `epochs` or `minutes` of `fit`."""
     wave_budget: Mapping[str, Any]
     recipe: Mapping[str, Any]
-    """How the paper's models are trained. Ours keep their defaults."""
+    """The keywords of `fit` for the paper's models. Ours keep their defaults."""
     seeds: int = 1
+    """How often the models are trained whose errors lie close together."""
     tiny: bool = False
+    """Whether each model takes its smallest options, in the place of the published ones."""
 
 
 AUTHORS_RECIPE = {
@@ -39,9 +48,14 @@ AUTHORS_RECIPE = {
     "loss": "banded-h1",
     "precision": "float32",
 }
-# The authors' rate is for 80,000 steps. A run of a few hundred needs a higher one.
-_SHORT_RECIPE = AUTHORS_RECIPE | {"optimizer": "adamw", "learning_rate": 2e-3, "batch_size": 4}
+"""How the authors train all the models of Table 1."""
 
+_SHORT_RECIPE = AUTHORS_RECIPE | {"optimizer": "adamw", "learning_rate": 2e-3, "batch_size": 4}
+"""The authors' rate is for some 80,000 steps. A run of a few hundred needs a higher rate and
+smaller batches. These are our choice, and are the same for all of the paper's models."""
+
+# Only `paper` takes its sizes from the paper, which states neither the sources nor the epochs for
+# ultrasound. `laptop` is sized so that a table takes well under an hour on two cores.
 SCALES = {
     "smoke": Scale(
         darcy=dict.fromkeys(DARCY_SETS, Size(16, 10, 2, 2)),

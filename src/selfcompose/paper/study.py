@@ -9,88 +9,107 @@ from selfcompose.catalogue import model_class
 from selfcompose.core.errors import InputError
 from selfcompose.core.progress import Progress
 from selfcompose.generation import generate
+from selfcompose.io.arrays import fingerprint
 from selfcompose.paper.published import FREQUENCIES
 from selfcompose.paper.runs import Pairs, Result, Run, complete
 from selfcompose.paper.scales import Scale, Size
 from selfcompose.training.distributed import ProcessGroup
 
 _TRAINING_SEED, _TEST_SEED = 0, 1
+"""Of the generated sets. They differ, so that no test sample is trained on."""
+
+_MOST_VALIDATION = 0.5
+"""The share of a user's file that may go to validation, if it is smaller than the scale's set."""
 
 
 @dataclass(frozen=True)
 class Study:
+    """One call of `reproduce`. A table has a row for each model, and a column for each set."""
+
     folder: Path
     scale: Scale
     files: Mapping[str, Path]
-    """The user's, by set. `SET-test` names its test samples; else they are the last."""
+    """The user's own data, by set. `SET-test` names a set's test samples."""
     only: Sequence[str]
+    """The models that the user asked for, or none for the experiment's usual ones."""
     minutes: float | None
+    """The budget of each training, if the user gave one."""
     group: ProcessGroup
     progress: Progress
-    _shapes: dict[Path, tuple[int, ...]] = field(default_factory=dict)
+    _inspected: dict[Path, tuple[tuple[int, ...], str | None]] = field(default_factory=dict)
 
     def rows(self, usual: Iterable[str]) -> list[str]:
+        """The models to train."""
         return list(self.only or usual)
 
     def size(self, column: str) -> Size:
+        """Of the set `column`, at this scale."""
         return self.scale.waves if column in FREQUENCIES else self.scale.darcy[column]
 
     def budget(self, column: str) -> Mapping[str, Any]:
+        """Of one training on the set `column`, as the keyword `epochs` or `minutes` of `fit`."""
         if self.minutes is not None:
             return {"minutes": self.minutes}
         return self.scale.wave_budget if column in FREQUENCIES else self.scale.darcy_budget
 
     def plan(self, row: str, column: str, model: str, **settings: Any) -> Run:
-        """A training on the set `column`, with the scale's budget."""
+        """A training on the set `column`, with the scale's budget. `settings` go to `fit`."""
         size, (training, test) = self.size(column), self.pairs(column)
         options = dict(model_class(model).tiny if self.scale.tiny else {})
-        count, *_, side = self._shape(training.path, training.many_sources)
+        (count, *_, side), _ = self._inspect(training)
         count = min(count, training.stop or count)
+        # The original Darcy files are finer than any scale. Waves cannot be thinned.
+        subsample = max(1, round(side / size.resolution)) if column in self.scale.darcy else 1
         common = {
             "model": model,
             "options": options | settings.pop("options", {}),
             "many_sources": training.many_sources,
-            "subsample": max(1, round(side / size.resolution)) if column in self.scale.darcy else 1,
-            "validation_share": min(0.5, size.validation / count),
+            "subsample": subsample,
+            "validation_share": min(_MOST_VALIDATION, size.validation / count),
             "max_validation": size.validation,
         }
         settings = common | dict(self.budget(column)) | settings
         return Run(row=row, column=column, training=training, test=test, settings=settings)
 
     def complete(self, planned: Sequence[Run]) -> list[Result]:
-        results = []
-        for result in complete(planned, self.folder, self.group):
-            results.append(result)
-            self.progress(len(results) / len(planned), f"{result['row']} on {result['column']}")
-        return results
+        """Carry out the runs that are not finished, and return the result of each."""
+        return complete(planned, self.folder, self.group, self.progress)
 
     def pairs(self, column: str) -> tuple[Pairs, Pairs]:
-        """For training and for testing."""
-        size, many = self.size(column), column in FREQUENCIES or None
+        """The samples of a set for training, and those for testing."""
+        size = self.size(column)
+        many_sources = True if column in FREQUENCIES else None
+
+        def part(path: Path, start: int | None = None, stop: int | None = None) -> Pairs:
+            pairs = Pairs(path=path, start=start, stop=stop, many_sources=many_sources)
+            return pairs.model_copy(update={"fingerprint": self._inspect(pairs)[1]})
+
         if column not in self.files:
             training = self._generated(column, size.training, _TRAINING_SEED)
-            unseen = self._generated(column, size.test, _TEST_SEED)
-            return Pairs(path=training, many_sources=many), Pairs(path=unseen, many_sources=many)
-        whole = Pairs(path=self.files[column], many_sources=many)
+            return part(training), part(self._generated(column, size.test, _TEST_SEED))
+        file = self.files[column]
         if test_file := self.files.get(f"{column}-test"):
-            test = whole.model_copy(update={"path": test_file, "stop": size.test})
-            return whole.model_copy(update={"stop": size.training}), test
-        count = self._shape(whole.path, many)[0]
-        if count < size.test + 2:
-            raise InputError(f"{whole.path}: {count} samples are too few to test on {size.test}")
-        return (
-            whole.model_copy(update={"stop": min(size.training, count - size.test)}),
-            whole.model_copy(update={"start": count - size.test}),
-        )
+            return part(file, stop=size.training), part(test_file, stop=size.test)
+        (count, *_), _ = self._inspect(part(file))
+        first_test = count - size.test
+        if first_test < 2:  # One sample to train on, and one to validate with.
+            raise InputError(f"{file}: {count} samples are too few to test on {size.test}")
+        return part(file, stop=min(size.training, first_test)), part(file, start=first_test)
 
-    def _shape(self, path: Path, many_sources: bool | None) -> tuple[int, ...]:
-        """Of a file's media. It is kept, since opening a .mat file reads all of it."""
-        if path not in self._shapes:
-            media, *_ = Pairs(path=path, many_sources=many_sources).open().arrays.values()
-            self._shapes[path] = media.shape
-        return self._shapes[path]
+    def _inspect(self, pairs: Pairs) -> tuple[tuple[int, ...], str | None]:
+        """The shape of all the media in a file, and its fingerprint if it is the user's.
+
+        They are kept, since finding them reads the whole file.
+        """
+        path = pairs.path
+        if path not in self._inspected:
+            arrays = list(Pairs(path=path, many_sources=pairs.many_sources).open().arrays.values())
+            is_users = path in self.files.values()
+            self._inspected[path] = arrays[0].shape, fingerprint(*arrays) if is_users else None
+        return self._inspected[path]
 
     def _generated(self, column: str, samples: int, seed: int) -> Path:
+        """The file of a generated set. The main process writes it, unless it is there."""
         resolution = self.size(column).resolution
         path = self.folder / "data" / f"{column}-{resolution}-{samples}-{seed}.h5"
         if self.group.is_main and not path.exists():
@@ -98,6 +117,11 @@ class Study:
             if column in FREQUENCIES:
                 name = "usct"
                 options |= {"frequency": FREQUENCIES[column], "sources": self.scale.sources}
-            generate(name, path, samples, progress=self.progress, **options)
+
+            def report(fraction: float, status: str) -> None:
+                # The bar counts trainings, which take far longer, so it stays at their start.
+                self.progress(0, f"generating {column}: {status}")
+
+            generate(name, path, samples, progress=report, **options)
         self.group.wait()
         return path

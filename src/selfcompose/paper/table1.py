@@ -1,4 +1,4 @@
-"""Table 1: Darcy flow."""
+"""Table 1: the errors of the paper's models, and of ours, on the three Darcy sets."""
 
 from collections.abc import Sequence
 from math import inf
@@ -33,17 +33,23 @@ from selfcompose.paper.runs import Result, Run
 from selfcompose.paper.study import Study
 
 _OURS = ("unet-self", "transformer-self", "darcy-mg")
+"""Rows that the paper does not have."""
 _TWINS = {"mgno-self": "mgno", "fno-self": "fno"}
+"""Each self-composing model, and the same network with weights of its own in every layer."""
 _PAPER_FORMS = {"mgno-self": {"feed_input": False}}
+"""The options that give the paper's form of a model, where our default differs from it."""
 _REPEATED = "darcy-rough"
 """The set on which twins, whose errors are close, are trained with every seed."""
 _SHARED_DEPTH = 4
+"""Of the self-composing twins. It is the number of layers of the others."""
 _LITTLE_COST = 1.25
-"""The paper's own ratios of shared to unshared error lie between 1.09 and 1.23."""
+"""The ratio of shared to unshared error up to which sharing weights is said to cost little. The
+paper's own ratios lie between 1.09 and 1.23."""
 _SCORES = ("relative_l2", "banded_h1")
 
 
 def run(study: Study) -> Report | None:
+    """Train each model on each set, and set its errors beside the published ones."""
     rows = study.rows([*TABLE_1, *_OURS])
     twins = {*_TWINS, *_TWINS.values()}
     results = study.complete(
@@ -61,16 +67,17 @@ def run(study: Study) -> Report | None:
         row: [[typical(results, row, column, score) for score in _SCORES] for column in DARCY_SETS]
         for row in rows
     }
-    bars = {
-        row + ", knows the equation" * model_class(row).knows_equation: [e[0] for e in errors[row]]
-        for row in rows
-    }
+    bars = {}
+    for row in rows:
+        label = f"{row}, knows the equation" if model_class(row).knows_equation else row
+        bars[label] = [relative_l2 for relative_l2, _ in errors[row]]
     draw_bars(study.folder / "table1.png", DARCY_SETS, bars)
     lines = [_line(row, errors[row], results) for row in rows]
-    known = {}
+    unlearned = {}
     if "darcy-mg" in rows:
-        known = _without_learning(study)
-        lines += [[name, "0", "0", *(per_cent(*e) for e in known[name])] for name in known]
+        unlearned = _without_learning(study)
+        for name, by_set in unlearned.items():
+            lines.append([name, "0", "0", *(per_cent(*scores) for scores in by_set)])
     sizes = ", ".join(f"{study.size(column).resolution}²" for column in DARCY_SETS)
     return Report(
         "Table 1: Darcy flow",
@@ -83,7 +90,7 @@ def run(study: Study) -> Report | None:
             "![Relative L2 errors](table1.png)",
         ],
         {
-            "errors": errors | known,
+            "errors": errors | unlearned,
             "published": {row: entry._asdict() for row, entry in TABLE_1.items()},
             "runs": results,
         },
@@ -99,31 +106,27 @@ def _plan(study: Study, row: str, column: str, seed: int) -> Run:
 
 
 def _line(row: str, errors: list[list[float]], results: Sequence[Result]) -> list[str]:
+    """The cells of a model's row, with the published figures in brackets."""
     trained = [r for r in results if r["row"] == row and "failed" not in r]
-    counts = (
-        [f"{trained[0]['parameters'] / 1e6:.2f}", f"{trained[0]['epochs']:.1f}"]
-        if trained
-        else ["", ""]
-    )
+    millions = f"{trained[0]['parameters'] / 1e6:.2f}" if trained else ""
+    epochs = f"{trained[0]['epochs']:.1f}" if trained else ""
     cells = [per_cent(*pair) for pair in errors]
     if row not in TABLE_1:
         label = "**knows the equation**" if model_class(row).knows_equation else "our recipe"
-        return [f"`{row}`, {label}", *counts, *cells]
+        return [f"`{row}`, {label}", millions, epochs, *cells]
     published = TABLE_1[row]
     cells = [
         f"{cell} ({pair[0]} / {pair[1]})" if pair else cell
         for cell, pair in zip(cells, published.errors, strict=True)
     ]
-    return [f"`{row}`", f"{counts[0]} ({published.millions})", counts[1], *cells]
+    return [f"`{row}`", f"{millions} ({published.millions})", epochs, *cells]
 
 
 def _sharing(results: Sequence[Result], shared: str, unshared: str) -> Verdict:
+    """The claim that sharing weights costs little, beside the scatter between seeds."""
     ratios = [typical(results, shared, c) / typical(results, unshared, c) for c in DARCY_SETS]
-    spread = max(
-        max(seeds) / min(seeds)
-        for row in (shared, unshared)
-        for seeds in (over_seeds(results, row, column, _SCORES[0]) for column in DARCY_SETS)
-    )
+    repeats = [over_seeds(results, row, _REPEATED, "relative_l2") for row in (shared, unshared)]
+    spread = max(max(errors) / min(errors) for errors in repeats)
     return Verdict(
         f"sharing the weights of `{unshared}` costs little accuracy",
         geometric_mean(ratios) <= _LITTLE_COST,
@@ -146,6 +149,7 @@ def _without_learning(study: Study) -> dict[str, list[list[float]]]:
         )
         truth = torch.tensor(u).double()
         plain.append(_errors(solve(a, recipe.side**2, dims=2).solution, truth))
+        # The untrained model keeps the scale and walls of the trained one, unless that run failed.
         untrained.append([inf, inf])
         if (run.folder(study.folder) / MODEL_FILE).exists():
             model = load_operator(run.folder(study.folder), "cpu")
@@ -157,5 +161,6 @@ def _without_learning(study: Study) -> dict[str, list[list[float]]]:
 
 
 def _errors(prediction: Tensor, truth: Tensor) -> list[float]:
+    """The mean over the samples of each of `_SCORES`."""
     fields, norms = prediction.view_as(truth), (l2_norm, banded_h1_norm)
     return [relative_errors(fields, truth, norm).mean().item() for norm in norms]

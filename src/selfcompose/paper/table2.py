@@ -1,4 +1,4 @@
-"""Table 2 and Figure 4: ultrasound."""
+"""Table 2 and Figure 4: wave fields in breast phantoms, at three frequencies."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -22,23 +22,29 @@ from selfcompose.ultrasound.simulation import simulate
 from selfcompose.ultrasound.waves.acoustics import WATER
 
 _PAPERS_MODEL = "adaconv-mg"
+"""The AdaConv V-cycle, which the paper's Table 2 calls MgNO-self."""
 _OURS = ("unet-self",)
-_CLOSE, _HIGHEST = (_PAPERS_MODEL, "afno", "bfno"), "500kHz"
-"""These are trained with every seed, at this frequency."""
+"""Rows that the paper does not have."""
+_CLOSE = (_PAPERS_MODEL, "afno", "bfno")
+"""The best three in the paper. They are trained with every seed, at the highest frequency."""
+_HIGHEST = "500kHz"
 _SHOWN_SAMPLES = 3
-_TISSUE = 1.0
-"""Metres a second away from water."""
-_KNOWN: dict[str, dict[str, Any]] = {
+"""The rows of Figure 4."""
+_TISSUE_CONTRAST = 1.0
+"""A point is tissue if its speed differs from water's by this many m/s, far above any rounding."""
+_SOLVERS: dict[str, dict[str, Any]] = {
     "`simulate --depth 2`, **knows the equation**": {"depth": 2},
     "the same, untrained": {"depth": 2, "model": "untrained"},
     "`simulate --method reference`, classical": {"method": "reference", "tolerance": 1e-3},
 }
+"""Rows that solve the equation, each with its keywords for `simulate`."""
 
-Predictor = Callable[[Values, Values], Values]
+type Predictor = Callable[[Values, Values], Values]
 """From a medium and its sources' fields in water to their total fields."""
 
 
 def run(study: Study) -> Report | None:
+    """Train each model at each frequency, and set its errors beside the published ones."""
     rows = study.rows([*TABLE_2, *_OURS])
     runs = [
         _plan(study, row, column, seed)
@@ -58,20 +64,20 @@ def run(study: Study) -> Report | None:
         row: [np.median(by_seed[row, column], axis=0).tolist() for column in FREQUENCIES]
         for row in rows
     }
+    # The first model's runs give the test set at each frequency.
     for planned in runs[: len(FREQUENCIES)]:
         for name, predictor in _unlearned(study, planned.column):
             errors.setdefault(name, []).append(_errors(planned, predictor))
-    draw_bars(
-        study.folder / "table2.png", FREQUENCIES, {r: [e[0] for e in errors[r]] for r in rows}
-    )
+    bars = {row: [rrmse for rrmse, *_ in errors[row]] for row in rows}
+    draw_bars(study.folder / "table2.png", FREQUENCIES, bars)
     return Report(
         "Table 2: ultrasound",
         [
             f"Test errors in %, as RRMSE / the worst field / RRMSE in the tissue's bounding box, "
             f"on grids of {study.scale.waves.resolution}² at 0.5 mm, after "
             f"{budget_in_words(study.budget(runs[0].column), results)}. With several seeds, the "
-            "median. In brackets are the first "
-            "two as **published**, which are for OpenBreastUS at 480².",
+            "median. In brackets are the first two as **published**, which are for OpenBreastUS "
+            "at 480².",
             table(["Model", *FREQUENCIES], [_line(row, errors[row]) for row in errors]),
             "![RRMSE](table2.png)",
         ],
@@ -85,7 +91,7 @@ def run(study: Study) -> Report | None:
 
 
 def figure(study: Study) -> Report | None:
-    """In the folder of `table2`, this uses the model that was trained there."""
+    """Figure 4. In a folder that holds Table 2, it uses the model that was trained for that."""
     planned = _plan(study, study.rows([_PAPERS_MODEL])[0], _HIGHEST)
     (result,) = study.complete([planned])
     if not study.group.is_main:
@@ -96,7 +102,8 @@ def figure(study: Study) -> Report | None:
     for row, (speed, water, truth) in zip(range(_SHOWN_SAMPLES), _cases(planned), strict=False):
         source = row % len(truth)
         panels.append((speed, truth[source], predictor(speed, water[[source]])[0]))
-    draw_fields(study.folder / "figure4.png", panels)
+    spacing = None if planned.column in study.files else Ultrasound.model_validate({}).spacing
+    draw_fields(study.folder / "figure4.png", panels, spacing)
     error, published = result["test"]["relative_l2"], TABLE_2[_PAPERS_MODEL][-1][0]
     return Report(
         "Figure 4: wave fields",
@@ -114,23 +121,26 @@ def figure(study: Study) -> Report | None:
 def _plan(study: Study, row: str, column: str, seed: int = 0) -> Run:
     settings = dict(study.scale.recipe) if row in TABLE_2 else {}
     if row == _PAPERS_MODEL:
+        # As in the authors' code, it learns the difference from the field in water.
         settings |= {"depths": [1, 2, 3, 4], "options": {"add_source": True}}
     return study.plan(row, column, row, **settings | {"loss": "l2"}, seed=seed)
 
 
 def _trained(study: Study, planned: Run) -> Predictor:
+    """The saved model of a finished run."""
     model = load_operator(planned.folder(study.folder), str(study.group.device))
     keys = [field.key for field in model.layout.inputs]
     return lambda *given: np.asarray(predict(model, dict(zip(keys, given, strict=True))))
 
 
 def _unlearned(study: Study, column: str) -> Iterator[tuple[str, Predictor]]:
+    """The rows that need no training, each with its label."""
     yield "the field in water", lambda speed, water: water
     # The solvers need the sources' places, which only our own sets state.
     if not study.files:
         shape = {"resolution": study.scale.waves.resolution, "sources": study.scale.sources}
         recipe = Ultrasound.model_validate(shape | {"frequency": FREQUENCIES[column]})
-        yield from ((name, partial(_simulated, recipe, given)) for name, given in _KNOWN.items())
+        yield from ((name, partial(_simulated, recipe, given)) for name, given in _SOLVERS.items())
 
 
 def _simulated(recipe: Ultrasound, given: dict[str, Any], speed: Values, water: Values) -> Values:
@@ -143,6 +153,7 @@ def _simulated(recipe: Ultrasound, given: dict[str, Any], speed: Values, water: 
 
 
 def _cases(planned: Run) -> Iterator[tuple[Values, ...]]:
+    """Each test phantom's speed, with its sources' fields in water and their total fields."""
     speeds, waters, fields = planned.test.open().arrays.values()
     if serves_every_medium(waters, fields):
         waters = waters.repeated(len(speeds))
@@ -151,26 +162,32 @@ def _cases(planned: Run) -> Iterator[tuple[Values, ...]]:
 
 
 def _errors(planned: Run, predictor: Predictor) -> list[float]:
+    """The mean and the worst relative error of a field, and the mean in the tissue's box."""
     whole: list[float] = []
     inside: list[float] = []
     for speed, water, truth in _cases(planned):
         error = predictor(speed, water) - truth
-        (box,) = ndimage.find_objects((abs(speed - WATER) > _TISSUE).astype(int)) or [()]
+        is_tissue = abs(speed - WATER) > _TISSUE_CONTRAST
+        # A map without tissue has no box, and counts whole.
+        (box,) = ndimage.find_objects(is_tissue.astype(int)) or [()]
         for found, part in ((whole, ()), (inside, box)):
-            sizes = (np.linalg.norm(x[:, *part], axis=(1, 2)) for x in (error, truth))
-            found.extend(np.divide(*sizes))
+            wrong, right = (np.linalg.norm(x[:, *part], axis=(1, 2)) for x in (error, truth))
+            found.extend(wrong / right)
     return [float(np.mean(whole)), float(np.max(whole)), float(np.mean(inside))]
 
 
 def _line(row: str, errors: list[list[float]]) -> list[str]:
+    """The cells of a row, with the published figures in brackets."""
     cells = [per_cent(*found) for found in errors]
     if row not in TABLE_2:
-        return [f"`{row}`, our recipe" if " " not in row else row, *cells]
+        # The rows without training have a phrase for a label, and models have their name.
+        return [row if " " in row else f"`{row}`, our recipe", *cells]
     pairs = zip(cells, TABLE_2[row], strict=True)
     return [f"`{row}`", *(f"{cell} ({per_cent(*published)})" for cell, published in pairs)]
 
 
 def _beats(errors: dict[str, list[list[float]]], results: list[Result], row: str) -> Verdict:
+    """The claim that the paper's model has a lower error than `row` at every frequency."""
     ratios = np.array(errors[_PAPERS_MODEL])[:, 0] / np.array(errors[row])[:, 0]
     ours, theirs = (
         per_cent(*over_seeds(results, name, _HIGHEST, "relative_l2"))
