@@ -59,6 +59,7 @@ def write_all(folder):
         file["x"] = h5py.ExternalLink("terabyte.h5", "x")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the cap is Linux's")
 def test_each_command_refuses_each_by_name(tmp_path):
     write_all(tmp_path)

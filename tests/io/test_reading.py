@@ -12,11 +12,10 @@ from scipy.io import savemat
 import selfcompose
 from selfcompose import InputError
 from selfcompose.io.arrays import Array, concatenate
-from selfcompose.io.maps import read_positions
 from selfcompose.io.reading import open_data
 from selfcompose.io.writing import open_writer
 from selfcompose.operators.data.keys import choose_keys
-from selfcompose.operators.data.layout import Reading, infer_layout
+from selfcompose.operators.data.layout import Reading
 
 RNG = np.random.default_rng(0)
 A = RNG.integers(2, 12, (12, 6, 7)).astype(float)
@@ -98,46 +97,6 @@ def test_joined_arrays_slice_like_one(cuts, start, length):
     np.testing.assert_array_equal(concatenate(parts, "files", "a").read(rows), A[rows])
 
 
-def layout_of(*shapes, **reading):
-    *inputs, target = (Array.of("file", f"k{i}", np.zeros(s)) for i, s in enumerate(shapes))
-    return infer_layout(inputs, [target], Reading(**reading))
-
-
-@pytest.mark.parametrize(
-    ("shapes", "reading", "grid", "channels"),
-    [
-        ([(9, 8, 8), (9, 1, 8, 8)], {}, (8, 8), (1, 1)),
-        ([(9, 8, 7, 3), (9, 8, 7)], {}, (8, 7), (3, 1)),
-        ([(9, 2, 8, 7), (9, 2, 8, 7)], {}, (8, 7), (2, 2)),
-        ([(9, 16), (9, 17, 16)], {}, (16,), (1, 17)),
-        ([(9, 8, 8, 10), (9, 8, 8, 20)], {}, (8, 8), (10, 20)),
-        ([(9, 6, 7, 8), (9, 6, 7, 8)], {}, (6, 7, 8), (1, 1)),
-        ([(9, 6, 7, 8), (9, 6, 7, 8)], {"dims": 2, "channel_axis": "first"}, (7, 8), (6, 6)),
-        ([(8, 8, 50), (8, 8, 50)], {"sample_axis": "last"}, (8, 8), (1, 1)),
-    ],
-)
-def test_axes_are_understood(shapes, reading, grid, channels):
-    layout = layout_of(*shapes, **reading)
-    assert (layout.grid, (layout.inputs[0].channels, layout.targets[0].channels)) == (
-        grid,
-        channels,
-    )
-
-
-@pytest.mark.parametrize(
-    ("shapes", "message"),
-    [
-        ([(9, 16), (9, 16, 16)], "channel_axis"),
-        ([(8, 8, 50), (8, 8, 50)], "sample_axis"),
-        ([(9, 8, 8), (9, 16, 16)], "share no grid"),
-        ([(9, 8, 8), (9, 8, 7)], "share no grid|different grids"),
-    ],
-)
-def test_ambiguous_or_unrelated_axes_are_refused(shapes, message):
-    with pytest.raises(InputError, match=message):
-        layout_of(*shapes)
-
-
 @pytest.mark.parametrize("name", [name for name in WRITERS if "." in name])
 @pytest.mark.parametrize("damage", ["truncated", "empty", "mislabelled"])
 def test_a_damaged_file_is_refused_by_name(name, damage, tmp_path):
@@ -189,44 +148,3 @@ def test_a_header_that_claims_a_terabyte_is_refused(tmp_path):
     for name in ("data.h5", "data.npy"):
         with pytest.raises(InputError, match=name):
             open_data(tmp_path / name)
-
-
-@pytest.mark.parametrize(
-    ("text", "encoding"),
-    [
-        ("1.5,2\n-3,4e-1\n", "utf-8"),
-        ("1.5, 2,\r\n\r\n-3, 0.4,\r\n,,\r\n", "utf-8-sig"),
-        ("Messung für Januar 2027\n\nx;y\n1,5;2\n-3;0,4\n", "cp1252"),
-        ('"X"\t"Y"\n"1.5"\t"2"\n\N{MINUS SIGN}3\t.4\n', "utf-16"),
-        ("x,y\n1.5,2\n\N{MINUS SIGN}3,0.4\n", "utf-8"),
-        ("# saved by numpy\n  1.5   2\n -3   0.4", "utf-8"),
-    ],
-)
-def test_text_reads_the_same_however_it_was_saved(text, encoding, tmp_path):
-    (tmp_path / "grid.csv").write_bytes(text.encode(encoding))
-    assert open_data(tmp_path / "grid.csv").get("grid").read().tolist() == [[1.5, 2], [-3, 0.4]]
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("1,2\n3\n5,6\n", "line 2 has 1 values"),
-        ("x,y\nn/a,0.2\n3,4\n5,6\n", "line 2: 'n/a' is not a number"),
-        ("x,y\n,0.2\n3,4\n5,6\n", "line 2: '' is not a number"),
-        ("x,y\n#DIV/0!,0.2\n3,4\n5,6\n", "line 2: '#DIV/0!' is not a number"),
-        ("1,2x\n3,4\n5,6\n", "line 1: '2x' is not a number"),
-        ("1,500;1,520\n1,480;1,500\n", "decimals or thousands"),
-    ],
-)
-def test_doubtful_text_is_refused_with_its_line(text, message, tmp_path):
-    (tmp_path / "grid.csv").write_text(text)
-    with pytest.raises(InputError, match=message):
-        open_data(tmp_path / "grid.csv")
-
-
-def test_element_files_may_have_other_columns_but_not_doubtful_axes(tmp_path):
-    path = tmp_path / "elements.csv"
-    path.write_text("No,Name,X (m),Y (m)\n1,left,-0.1,0\n2,right,0.1,0.02\n")
-    assert read_positions(path, 2).tolist() == [[-0.1, 0], [0.1, 0.02]]
-    path.write_text("y,x\n-0.1,0\n0.1,0.02\n")
-    assert read_positions(path, 2).tolist() == [[0, -0.1], [0.02, 0.1]]

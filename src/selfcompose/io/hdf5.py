@@ -84,9 +84,10 @@ def _datasets(path: Path, file: h5py.File) -> dict[str, h5py.Dataset]:
     links = {name: link for name, link in _links(path, file).items() if not name.startswith("#")}
     items = {name: file[name] for name, link in links.items() if isinstance(link, h5py.HardLink)}
     stored = {name: item for name, item in items.items() if _is_numeric(item)}
-    names = {item: name for name, item in items.items()}
+    aliases = [name for name in links if name not in items]
+    names = {item: name for name, item in items.items()} if aliases else {}
     datasets = dict(stored)
-    for alias in (name for name in links if name not in items):
+    for alias in aliases:
         target = names.get(file.get(alias))
         if target in stored:
             datasets[alias] = stored[target]

@@ -66,9 +66,19 @@ def _named_or_customary(data: Collection, reading: Reading) -> tuple[list[Array]
     if not inputs or not targets:
         raise InputError(
             f"{data.origin}: cannot tell the input from the target among {data.listing()}; "
-            + _how_to_name()
+            f"{_what_was_passed_over(data)}{_how_to_name()}"
         )
     return inputs, targets
+
+
+def _what_was_passed_over(data: Collection) -> str:
+    """Why arrays with customary names were not taken, as the start of a sentence."""
+    fields = data.fields()
+    if len({split_named(array.key) for array in fields} - {None}) > 1:
+        return "data for training and for testing are kept apart, so "
+    if coordinates := [f"'{array.key}'" for array in fields if is_coordinate(array)]:
+        return f"the coordinates {', '.join(coordinates)} are not data, so "
+    return ""
 
 
 def _how_to_name() -> str:

@@ -8,6 +8,7 @@ from scipy.io import savemat
 
 import selfcompose
 from selfcompose import InputError
+from selfcompose.io.arrays import Array
 from selfcompose.io.maps import SPEED_KEYS, open_maps
 from selfcompose.io.reading import open_data
 from selfcompose.operators.data.keys import choose_keys, recall_pairs
@@ -178,3 +179,43 @@ def test_an_input_never_stands_in_for_the_target_of_the_same_name():
     inputs, targets = choose_keys(open_data({"x/data": SPEED, "y/data": 2 * SPEED}), Reading())
     with pytest.raises(InputError, match="two arrays"):
         recall_pairs(open_data({"x/data": SPEED}), infer_layout(inputs, targets, Reading()))
+
+
+def layout_of(*shapes, **reading):
+    *inputs, target = (Array.of("file", f"k{i}", np.zeros(s)) for i, s in enumerate(shapes))
+    return infer_layout(inputs, [target], Reading(**reading))
+
+
+@pytest.mark.parametrize(
+    ("shapes", "reading", "grid", "channels"),
+    [
+        ([(9, 8, 8), (9, 1, 8, 8)], {}, (8, 8), (1, 1)),
+        ([(9, 8, 7, 3), (9, 8, 7)], {}, (8, 7), (3, 1)),
+        ([(9, 2, 8, 7), (9, 2, 8, 7)], {}, (8, 7), (2, 2)),
+        ([(9, 16), (9, 17, 16)], {}, (16,), (1, 17)),
+        ([(9, 8, 8, 10), (9, 8, 8, 20)], {}, (8, 8), (10, 20)),
+        ([(9, 6, 7, 8), (9, 6, 7, 8)], {}, (6, 7, 8), (1, 1)),
+        ([(9, 6, 7, 8), (9, 6, 7, 8)], {"dims": 2, "channel_axis": "first"}, (7, 8), (6, 6)),
+        ([(8, 8, 50), (8, 8, 50)], {"sample_axis": "last"}, (8, 8), (1, 1)),
+    ],
+)
+def test_axes_are_understood(shapes, reading, grid, channels):
+    layout = layout_of(*shapes, **reading)
+    assert (layout.grid, (layout.inputs[0].channels, layout.targets[0].channels)) == (
+        grid,
+        channels,
+    )
+
+
+@pytest.mark.parametrize(
+    ("shapes", "message"),
+    [
+        ([(9, 16), (9, 16, 16)], "channel_axis"),
+        ([(8, 8, 50), (8, 8, 50)], "sample_axis"),
+        ([(9, 8, 8), (9, 16, 16)], "share no grid"),
+        ([(9, 8, 8), (9, 8, 7)], "share no grid|different grids"),
+    ],
+)
+def test_ambiguous_or_unrelated_axes_are_refused(shapes, message):
+    with pytest.raises(InputError, match=message):
+        layout_of(*shapes)
