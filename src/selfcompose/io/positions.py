@@ -12,7 +12,7 @@ from selfcompose.io.arrays import Values, reading, require_finite
 from selfcompose.io.formats import TEXT_SUFFIXES
 from selfcompose.io.keys import POSITION_KEYS
 from selfcompose.io.names import words
-from selfcompose.io.reading import Data, open_data
+from selfcompose.io.reading import Data, find_files, open_data
 from selfcompose.io.tables import Table, read_table
 
 _PREFIXES = {"": "m", "kilo": "km", "centi": "cm", "milli": "mm", "micro": "um"}
@@ -31,8 +31,7 @@ _ERRORS = {"err", "error", "std", "sigma", "tol", "uncertainty"}
 
 def read_positions(data: Data, dims: int) -> Values:
     """Positions as (element, axis), in metres. A unit that the file declares is converted."""
-    path = Path(data) if isinstance(data, str | os.PathLike) else None
-    if path and path.suffix.lower() in TEXT_SUFFIXES and path.is_file():
+    if path := _text_file(data):
         with reading(str(path)):
             name, values = str(path), _from_table(read_table(path))
     else:
@@ -49,6 +48,15 @@ def read_positions(data: Data, dims: int) -> Values:
         )
     require_finite(name, values)
     return values.astype(float)
+
+
+def _text_file(data: Data) -> Path | None:
+    """The one text file that `data` names, if that is what it does."""
+    items = data if isinstance(data, list | tuple) else [data]
+    if len(items) != 1 or not isinstance(items[0], str | os.PathLike):
+        return None
+    files = list(find_files(Path(items[0])))
+    return files[0] if len(files) == 1 and files[0].suffix.lower() in TEXT_SUFFIXES else None
 
 
 def _from_table(table: Table) -> Values:

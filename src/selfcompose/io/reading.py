@@ -165,7 +165,7 @@ def _open_files(patterns: Sequence[Path]) -> tuple[list[Array], list[Path]]:
     """The arrays of the files, and every file that holds some of their values."""
     prefixes: dict[Path, str] = {}
     for pattern in patterns:
-        found = _expand(pattern)
+        found = find_files(pattern)
         if not found:
             cause = "holds no data files" if pattern.is_dir() else "no such file"
             raise InputError(f"{pattern}: {cause}")
@@ -188,7 +188,7 @@ def _stored_at(array: Array, prefixes: Mapping[Path, str]) -> tuple[Path, str]:
     return path.resolve(), array.key.removeprefix(prefixes[path])
 
 
-def _expand(pattern: Path) -> dict[Path, str]:
+def find_files(pattern: Path) -> dict[Path, str]:
     """The files that a path, folder or pattern names, in natural order.
 
     Each comes with a prefix for its keys. This is the name of its subfolder, if it lies in one.
@@ -203,7 +203,7 @@ def _expand(pattern: Path) -> dict[Path, str]:
         found = {pattern: ""}
     else:
         matches = [path for path in map(Path, glob.glob(str(pattern))) if path.exists()]
-        found = {path: prefix for match in matches for path, prefix in _expand(match).items()}
+        found = {path: prefix for match in matches for path, prefix in find_files(match).items()}
     return dict(sorted(found.items(), key=lambda item: natural_order(str(item[0]))))
 
 
@@ -258,7 +258,7 @@ def _files_behind(data: object) -> Iterator[Path]:
     elif isinstance(data, str | os.PathLike):
         # A run's folder stands for the checkpoint in it.
         yield from Path(data).glob("*.safetensors")
-        for path in _expand(Path(data)):
+        for path in find_files(Path(data)):
             yield path
             if path.suffix.lower() in (*HDF5_SUFFIXES, *NETCDF_SUFFIXES):
                 # It may be a virtual data set. If it is damaged, reading it will say so.

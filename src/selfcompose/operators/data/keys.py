@@ -185,7 +185,15 @@ def _targets(
 def _recalled(data: Collection, key: str) -> Array | None:
     """New files may lie in a folder of another name, or hold `x_test` in place of `x_train`."""
     name = key.rpartition("/")[2]
-    return data.find(key) or data.find(name) or data.find(name.replace("train", "test"))
+    own = data.find(key) or data.find(name)
+    held_out = data.find(name.replace("train", "test")) if "train" in name else None
+    if own and held_out:
+        raise InputError(
+            f"{data.origin}: holds both '{own.key}', which the model was trained on, and "
+            f"'{held_out.key}'; choose with {keyword('inputs', [held_out.key])} and "
+            f"{keyword('target')}, or give the test set in a file of its own"
+        )
+    return own or held_out
 
 
 def _as_picked(data: Collection, layout: Layout) -> Collection:
