@@ -18,21 +18,41 @@ from selfcompose.cli.console import (
 
 
 def invert(
-    data: Annotated[Path, Argument(help="With data, frequencies, elements and sources.")],
+    data: Annotated[
+        Path, Argument(help="A scan, with the datasets data, frequencies, elements and sources.")
+    ],
     output: Output,
-    shape: Annotated[str, Option(help="The image's points, like 480,480.")],
+    shape: Annotated[str, Option(help="The image's number of points on each axis, like 480,480.")],
     spacing: Spacing,
+    background: Annotated[
+        str | None, Option(help="The water's speed in m/s; by default the scan's, or else 1500.")
+    ] = None,
+    start: Annotated[
+        Path | None, Option(help="A map of speeds to start from; by default, from travel times.")
+    ] = None,
     truth: Annotated[Path | None, Option(help="A map to score the image against.")] = None,
-    start: Annotated[Path | None, Option(help="A map to start from; else travel times.")] = None,
-    min_speed: Annotated[str | None, Option(help="1300 by default.")] = None,
-    max_speed: Annotated[str | None, Option(help="1800 by default.")] = None,
-    tv: Annotated[float | None, Option(help="Scales the total variation; 0 turns it off.")] = None,
-    mute: Annotated[str | None, Option(help="Leave out nearer pairs; 50mm by default.")] = None,
-    dead: Annotated[str | None, Option(help="Elements to leave out, like 3,17.")] = None,
+    min_speed: Annotated[
+        str | None, Option(help="The lowest speed in the image; 1300 m/s by default.")
+    ] = None,
+    max_speed: Annotated[
+        str | None, Option(help="The highest speed in the image; 1800 m/s by default.")
+    ] = None,
+    tv: Annotated[
+        float | None, Option(help="Scales the total variation; 1 by default, and 0 turns it off.")
+    ] = None,
+    mute: Annotated[
+        str | None, Option(help="Leave out pairs of elements nearer than this; 50mm by default.")
+    ] = None,
+    dead: Annotated[
+        str | None, Option(help="Elements to leave out, counted from 0, like 3,17.")
+    ] = None,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
-    """Image the sound speed from ring data. If interrupted, run it again to go on."""
+    """Image the sound speed from ring data. If interrupted, run it again to go on.
+
+    A picture is written beside the output, with the suffix .png.
+    """
     options = given(locals())
     with progress_bar("inverting") as progress:
         result = selfcompose.invert(**options, progress=progress)

@@ -1,13 +1,14 @@
-"""Incremental Gauss-Newton over the frequencies.
+"""One step of an incremental Gauss-Newton method over the frequencies.
 
-Each frequency keeps a quadratic model of its misfit, from when it was last solved. A step solves
-one frequency, renews its model, and minimises the sum of all models and the total variation. So
-every solve moves the image, and yet the noise is averaged over all frequencies.
+Each frequency keeps a quadratic model of its misfit, made when it was last solved. A step solves
+one frequency, renews its model, and minimises the sum of all the models and the total variation. So
+every solve moves the image, and yet the noise is averaged over all frequencies. The scheme is that
+of Mairal, "Incremental majorization-minimization optimization with application to large-scale
+machine learning" (2015). For Gauss-Newton in waveform inversion, see Pratt, Shin and Hicks (1998).
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import inf
 
 import torch
 from pydantic import BaseModel
@@ -16,59 +17,90 @@ from torch import Tensor
 from selfcompose.ultrasound.inversion import total_variation
 from selfcompose.ultrasound.inversion.misfit import Misfit
 
-_CAUTION = 1.2
-"""Times the estimated curvature. It grows whenever a frequency's misfit does."""
+_SAFETY_FACTOR = 1.2
+"""Multiplies the estimated curvature at first, and so shortens the steps. Set by trial."""
+_RISE = 1.05
+"""A misfit that grows by more than this factor shows that the steps are too long. Set by trial."""
+_BACKING_OFF = 1.5
+"""Multiplies a frequency's safety factor after such a rise. Set by trial."""
 _LEAST_MISFIT = 0.02
-"""The solver's own error, below which the data are not trusted further."""
+"""A lower misfit earns no more weight, as the solver's own error then matters. Set by trial."""
 _VARIATION_WEIGHT = 22.0
+"""Of the total variation, against misfits that are divided by their variance. Set by trial."""
 
 
-class Visit(BaseModel):
-    """What a frequency's last solve found."""
+class FrequencyFit(BaseModel):
+    """What the last solve of one frequency found."""
 
     weight: float
+    """One over the variance of the residual, so that the regularisation follows the noise."""
     misfit: float
+    """The residual's norm over the data's."""
     unexplained: float
-    caution: float
+    """The part of that which cannot be noise."""
+    safety_factor: float
 
 
 @dataclass
 class Descent:
+    """Takes steps, and keeps their results in `tensors` and `fits`."""
+
     misfits: Sequence[Misfit]
-    window: Tensor
-    """The contrast is the image times this. A sharp edge would upset the estimate of curvature."""
+    """One for each frequency."""
     limits: tuple[float, float]
+    """The least and the greatest contrast."""
     variation: float
+    """Scales the weight of the total variation."""
     tensors: dict[str, Tensor]
-    """The image, the dual of its slopes, and each frequency's pull on it."""
-    visits: dict[int, Visit]
+    """`window` and `image`, whose product is the contrast; `dual`, the dual variable of the total
+    variation; and `linear0`, `linear1` and so on, the linear term of each frequency's model.
+
+    The window is smooth because a sharp edge would upset the estimate of the curvature.
+    """
+    fits: dict[int, FrequencyFit]
+
+    @property
+    def contrast(self) -> Tensor:
+        return self.tensors["window"] * self.tensors["image"]
 
     def step(self, number: int) -> None:
-        image, last = self.tensors["image"], self.visits.get(number)
-        found = self.misfits[number](self.window * image)
-        caution = last.caution if last else _CAUTION
-        if found.misfit > 1.05 * (last.misfit if last else inf):
-            caution *= 1.5
-        weight = 1 / (found.noise * max(1, (_LEAST_MISFIT / max(found.misfit, 1e-9)) ** 2))
-        self.visits[number] = Visit(
-            weight=weight, misfit=found.misfit, unexplained=found.unexplained, caution=caution
-        )
-        spectrum = torch.fft.rfft2(image)
-        pull = self._curvature(number) * spectrum - weight * torch.fft.rfft2(
-            self.window * found.gradient
-        )
-        self.tensors[f"pull{number}"] = pull
-        curvature = torch.stack([self._curvature(n) for n in sorted(self.visits)]).sum(dim=0)
-        pull = torch.stack([self.tensors[f"pull{n}"] for n in sorted(self.visits)]).sum(dim=0)
-        image, self.tensors["dual"] = total_variation.minimise(
-            curvature,
-            pull,
-            _VARIATION_WEIGHT * self.variation,
-            image,
-            self.tensors.get("dual", image.new_zeros(2, *image.shape)),
-        )
+        """Solve the frequency with this number, and move the image."""
+        self.renew_model(number)
+        image, self.tensors["dual"] = self.minimiser()
         self.tensors["image"] = image.clamp(*self.limits)
 
+    def renew_model(self, number: int) -> None:
+        """Solve one frequency at the present image m₀, and store its model ½ m·Cm - b·m.
+
+        C is the bound on the curvature. The linear term b = C m₀ - g makes the model's gradient at
+        m₀ equal the misfit's gradient g. Both C and b are kept in Fourier space.
+        """
+        found, last = self.misfits[number](self.contrast), self.fits.get(number)
+        safety_factor = last.safety_factor if last else _SAFETY_FACTOR
+        if last and found.misfit > _RISE * last.misfit:
+            safety_factor *= _BACKING_OFF
+        weight = 1 / (found.noise * max(1, (_LEAST_MISFIT / max(found.misfit, 1e-9)) ** 2))
+        self.fits[number] = FrequencyFit(
+            weight=weight,
+            misfit=found.misfit,
+            unexplained=found.unexplained,
+            safety_factor=safety_factor,
+        )
+        image = torch.fft.rfft2(self.tensors["image"])
+        gradient = weight * torch.fft.rfft2(self.tensors["window"] * found.gradient)
+        self.tensors[f"linear{number}"] = self._curvature(number) * image - gradient
+
+    def minimiser(self) -> tuple[Tensor, Tensor]:
+        """The image that minimises the models and the total variation, without limits; its dual."""
+        numbers, image = sorted(self.fits), self.tensors["image"]
+        return total_variation.minimise(
+            curvature=torch.stack([self._curvature(n) for n in numbers]).sum(dim=0),
+            linear=torch.stack([self.tensors[f"linear{n}"] for n in numbers]).sum(dim=0),
+            weight=_VARIATION_WEIGHT * self.variation,
+            image=image,
+            dual=self.tensors.get("dual", image.new_zeros(2, *image.shape)),
+        )
+
     def _curvature(self, number: int) -> Tensor:
-        visit = self.visits[number]
-        return visit.weight * visit.caution * self.misfits[number].curvature
+        fit = self.fits[number]
+        return fit.weight * fit.safety_factor * self.misfits[number].curvature

@@ -1,35 +1,25 @@
-"""How near an image is to the truth."""
+"""Scores of an image against a known truth."""
 
 import numpy as np
-from scipy.ndimage import gaussian_filter
+from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from selfcompose.io.arrays import Values
 
-_WINDOW, _RADIUS = 1.5, 5
-
 
 def quality(image: Values, truth: Values, background: float) -> dict[str, float]:
-    """The peak of PSNR and SSIM is the truth's range. RMSE is in m/s."""
+    """PSNR in dB, SSIM, and the RMSE in m/s over the whole image and over the tissue alone.
+
+    The peak of PSNR and SSIM is the truth's range. SSIM has the Gaussian window and the constants
+    of Wang, Bovik, Sheikh and Simoncelli (2004). Tissue is where the truth is not `background`.
+    """
     image, truth = image.astype(float), truth.astype(float)
-    squares, tissue, peak = (image - truth) ** 2, truth != background, np.ptp(truth)
+    squares, peak = (image - truth) ** 2, np.ptp(truth)
+    similarity = structural_similarity(
+        truth, image, data_range=peak, gaussian_weights=True, sigma=1.5, use_sample_covariance=False
+    )
     return {
-        "psnr": float(10 * np.log10(peak**2 / squares.mean())),
-        "ssim": _structural_similarity(image, truth, peak),
+        "psnr": float(peak_signal_noise_ratio(truth, image, data_range=peak)),
+        "ssim": float(similarity),
         "rmse": float(np.sqrt(squares.mean())),
-        "rmse_in_tissue": float(np.sqrt(squares[tissue].mean())),
+        "rmse_in_tissue": float(np.sqrt(squares[truth != background].mean())),
     }
-
-
-def _structural_similarity(x: Values, y: Values, peak: float) -> float:
-    """As Wang and others (2004) define it, with a Gaussian window."""
-
-    def local(values: Values) -> Values:
-        return np.asarray(gaussian_filter(values, _WINDOW, radius=_RADIUS))[
-            _RADIUS:-_RADIUS, _RADIUS:-_RADIUS
-        ]
-
-    mean_x, mean_y, first, second = local(x), local(y), (0.01 * peak) ** 2, (0.03 * peak) ** 2
-    level = (2 * mean_x * mean_y + first) / (mean_x**2 + mean_y**2 + first)
-    covariance = local(x * y) - mean_x * mean_y
-    variances = local(x**2 + y**2) - mean_x**2 - mean_y**2
-    return float(np.mean(level * (2 * covariance + second) / (variances + second)))

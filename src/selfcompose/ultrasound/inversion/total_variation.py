@@ -1,4 +1,8 @@
-"""The image that minimises a quadratic, diagonal in Fourier space, plus its total variation."""
+"""Minimise a quadratic that is diagonal in Fourier space, plus the image's total variation.
+
+Total variation (Rudin, Osher and Fatemi, 1992) removes noise and keeps edges. The method is ADMM,
+known for this problem as split Bregman (Goldstein and Osher, 2009).
+"""
 
 from math import pi
 
@@ -6,26 +10,42 @@ import torch
 from torch import Tensor
 
 _ITERATIONS = 30
-_TYPICAL_STEP = 0.01
-"""Of the contrast between neighbouring points. It sets the pace of the splitting, not its limit."""
+"""Set by trial. Few are needed, since each call starts from the last call's result."""
+_TYPICAL_DIFFERENCE = 0.01
+"""Of the contrast between neighbouring points, and about 7 m/s. Set by trial.
+
+It sets ADMM's penalty, and so how fast the iteration converges, but not what it converges to.
+"""
 
 
 def minimise(
-    curvature: Tensor, pull: Tensor, weight: float, image: Tensor, dual: Tensor
+    curvature: Tensor, linear: Tensor, weight: float, image: Tensor, dual: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """½ m·Cm - pull·m + weight Σ|∇m|, by ADMM from an image and its dual. Returns both."""
+    """Minimise ½ m·Cm - b·m + weight Σ|∇m| over the periodic image m.
+
+    Args:
+        curvature: C, as a multiplier of the image's real FFT.
+        linear: The real FFT of b.
+        weight: Of the total variation; 0 turns it off.
+        image: Where to start, of shape (row, column).
+        dual: The scaled dual variable of ∇m to start from, of shape (2, row, column).
+
+    Returns:
+        The new image, and the new dual variable.
+    """
     if not weight:
-        return torch.fft.irfft2(pull / curvature, image.shape), dual
+        return torch.fft.irfft2(linear / curvature, image.shape), dual
     rows, columns = torch.fft.fftfreq(len(image)), torch.fft.rfftfreq(image.shape[1])
     laplacian = 4 * ((pi * rows).sin()[:, None] ** 2 + (pi * columns).sin() ** 2)
-    penalty = weight / _TYPICAL_STEP
+    penalty = weight / _TYPICAL_DIFFERENCE
     inverse = 1 / (curvature + penalty * laplacian)
     for _ in range(_ITERATIONS):
-        slopes = torch.stack([image.roll(-1, axis) - image for axis in (0, 1)]) + dual
-        dual = slopes / (torch.hypot(*slopes) / _TYPICAL_STEP).clamp(min=1)
-        wanted = slopes - 2 * dual
-        divergence = sum(part.roll(1, axis) - part for axis, part in enumerate(wanted))
-        image = torch.fft.irfft2(
-            (pull + penalty * torch.fft.rfft2(divergence)) * inverse, image.shape
-        )
+        shifted = torch.stack([image.roll(-1, axis) - image for axis in (0, 1)]) + dual
+        # The new dual is `shifted` projected onto a disc, and the shrunken gradient is the rest.
+        dual = shifted / (torch.hypot(*shifted) / _TYPICAL_DIFFERENCE).clamp(min=1)
+        # The image's gradient is drawn towards the shrunken gradient less the dual.
+        target = shifted - 2 * dual
+        adjoint = sum(part.roll(1, axis) - part for axis, part in enumerate(target))
+        spectrum = (linear + penalty * torch.fft.rfft2(adjoint)) * inverse
+        image = torch.fft.irfft2(spectrum, image.shape)
     return image, dual
