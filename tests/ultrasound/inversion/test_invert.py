@@ -1,5 +1,8 @@
 """`invert`, on a small ring whose data come from a finer grid than the image's."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -28,6 +31,7 @@ def ring():
     return {key: arrays[key] for key in ("data", "frequencies", "elements", "sources")}
 
 
+@pytest.mark.slow
 def test_the_image_is_near_the_truth_and_is_drawn(ring, tmp_path):
     np.savez(tmp_path / "ring.npz", **ring)
     np.save(tmp_path / "truth.npy", TRUTH)
@@ -54,6 +58,7 @@ def test_the_image_is_near_the_truth_and_is_drawn(ring, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_noise_dead_elements_and_half_the_sources(ring):
     rng, far = np.random.default_rng(0), far_pairs(ring["elements"], ring["sources"], 0.02)
     data = ring["data"].copy()
@@ -65,6 +70,7 @@ def test_noise_dead_elements_and_half_the_sources(ring):
     assert result.quality["psnr"] > 27
 
 
+@pytest.mark.slow
 def test_one_frequency_and_a_given_start_without_total_variation(ring):
     start = ndimage.gaussian_filter(TRUTH, 4)
     single = ring | {"data": ring["data"][:1], "frequencies": [3e5]}
@@ -72,6 +78,7 @@ def test_one_frequency_and_a_given_start_without_total_variation(ring):
     assert result.quality["psnr"] > quality(start, TRUTH, 1500)["psnr"] + 5
 
 
+@pytest.mark.slow
 def test_an_interrupted_inversion_goes_on_to_the_same_image(ring, tmp_path):
     whole, solves = selfcompose.invert(ring, **IMAGE), []
 
@@ -88,6 +95,7 @@ def test_an_interrupted_inversion_goes_on_to_the_same_image(ring, tmp_path):
     np.testing.assert_array_equal(np.load(tmp_path / "image.npy"), whole.speed)
 
 
+@pytest.mark.slow
 def test_the_gradient_matches_finite_differences(ring):
     recording, axis = read_recording(open_data(ring), 0.02, ()), (np.arange(80) - 39.5) * 8e-4
     misfit, rng = Misfit(recording, 0, [axis, axis], 8e-4), np.random.default_rng(0)
@@ -115,23 +123,60 @@ def test_scores_of_a_known_error():
     )
 
 
+def test_ssim_has_the_gaussian_window_and_the_constants_of_its_paper():
+    rng = np.random.default_rng(0)
+    truth = 1500 + 20 * rng.standard_normal((11, 11))
+    image = truth + 15 * rng.standard_normal((11, 11))
+    # An image of the window's own size has one whole window, at its centre.
+    bell = np.exp(-((np.arange(11) - 5) ** 2) / (2 * 1.5**2))
+    weights, values = np.outer(bell, bell).ravel(), np.stack([image.ravel(), truth.ravel()])
+    x, y = np.average(values, axis=1, weights=weights)
+    covariance = np.cov(values, aweights=weights, ddof=0)
+    first, second = (0.01 * np.ptp(truth)) ** 2, (0.03 * np.ptp(truth)) ** 2
+    expected = (2 * x * y + first) / (x**2 + y**2 + first)
+    expected *= (2 * covariance[0, 1] + second) / (covariance.trace() + second)
+    assert quality(image, truth, 1500)["ssim"] == pytest.approx(expected, rel=1e-8)
+
+
+@pytest.mark.slow
+def test_an_inversion_interrupted_in_format_1_goes_on_from_where_it_stood(tmp_path):
+    """The state was saved after 7 steps. `finished.npz` is what its own version went on to."""
+    stored = Path(__file__).parents[2] / "stored" / "1" / "inversion"
+    (tmp_path / ".image.h5.state").mkdir()
+    shutil.copy(stored / "state.safetensors", tmp_path / ".image.h5.state")
+    then, fractions = np.load(stored / "finished.npz"), []
+    result = selfcompose.invert(
+        stored / "scan.npz",
+        tmp_path / "image.h5",
+        shape=(32, 32),
+        spacing="1mm",
+        mute="10mm",
+        progress=lambda fraction, status: fractions.append(fraction),
+    )
+    assert len(fractions) == len(result.history) - 7
+    assert fractions[0] > 0.4
+    np.testing.assert_array_equal(result.history[:7], then["history"][:7])
+    np.testing.assert_allclose(result.speed, then["speed"], atol=0.5)
+
+
 def with_nan(data):
     data = data.copy()
-    data[1, 2, 3] = np.nan
+    data[1, 2, 50] = np.nan
     return data
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("key", "change", "expected"),
     [
         ("data", np.conj, "opposite time convention"),
-        ("data", with_nan, "'data' must be finite, but is not at (1, 2, 3)"),
+        ("data", with_nan, "'data' must be finite, but is not at (1, 2, 50)"),
         ("data", lambda data: data[:, 1:], "(frequency, source, element) = (3, 96, 96)"),
         ("data", np.abs, "must be complex"),
         ("elements", lambda metres: 1000 * metres, "in metres"),
         ("elements", lambda metres: metres / 1000, "in metres"),
         ("frequencies", lambda hertz: hertz / 1000, "in Hz"),
-        ("sources", lambda numbers: numbers + 1, "from 0 to 95"),
+        ("sources", lambda numbers: numbers + 2, "from 0 to 95"),
     ],
 )
 def test_bad_data_are_refused_with_the_cause(key, change, expected, ring, tmp_path):
@@ -142,6 +187,7 @@ def test_bad_data_are_refused_with_the_cause(key, change, expected, ring, tmp_pa
     assert [path.name for path in tmp_path.iterdir()] == ["ring.npz"]
 
 
+@pytest.mark.slow
 def test_a_failure_to_fit_is_an_error_that_keeps_the_image(ring, tmp_path):
     np.savez(tmp_path / "ring.npz", **ring)
     message = refusal(
@@ -151,6 +197,7 @@ def test_a_failure_to_fit_is_an_error_that_keeps_the_image(ring, tmp_path):
     assert np.load(tmp_path / "image.npy").min() >= 1494.9
 
 
+@pytest.mark.slow
 def test_scattered_waves_do_not_make_the_starting_model_slow():
     truth = breast_phantom(np.random.default_rng(10), "scattered", 300, spacing=8e-4)
     scan = {"spacing": 8e-4, "frequency": [3e5, 3.5e5, 4e5], "sources": list(range(0, 256, 2))}

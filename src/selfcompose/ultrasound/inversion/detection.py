@@ -19,7 +19,7 @@ Of five widths from 0.1 to 1.6, these stood out best on simulated discs in noise
 _DEVIATIONS = 5
 """How far a lump must stand out from the noise. Sound scans at 10 dB reached 3.6."""
 _LEAST_CONTRAST = 2.7e-3
-"""About 2 m/s. On sound scans with no noise, the solver's own error made lumps of up to 0.4 m/s."""
+"""About 2 m/s. On sound scans with no noise, the lumps were under 0.8 m/s."""
 
 
 def shows_tissue(gradient: Values, curvature: Values, noise: float, wavelength: float) -> bool:

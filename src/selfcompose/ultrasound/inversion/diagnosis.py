@@ -18,9 +18,15 @@ An image that had skipped cycles along only a few rays left little more than thi
 _MOST_MISFIT = 0.85
 """The share of the data that may remain in all. A choice: noise at -4 dB leaves as much."""
 _SUSPECT = 4
-"""Standard errors by which the water's speed must be off before that is looked into."""
+"""Standard errors by which the water's speed must be off before that is looked into.
+
+This is a choice: noise alone reaches it in fewer than one scan in ten thousand.
+"""
 _HALO = 3
-"""Times the suspected error of the water's speed: weaker contrasts may only make up for it."""
+"""Times the suspected error of the water's speed: weaker contrasts may only make up for it.
+
+This is a choice. Tissue whose echo could bias the fit is far stronger than that.
+"""
 _MOST_CLIPPED = 1.5
 """In m/s: how far past a bound the next step may reach, once it is blurred.
 
@@ -64,8 +70,9 @@ def _clipped_speeds(stages: Stages, state: State) -> str | None:
         return None
     unbounded, _ = descent.minimiser()
     # Where the window tapers, the image is not the contrast, and may rightly be large.
-    excess = (unbounded - unbounded.clamp(low, high)) * (window > 0.99)
-    excess = stages.domain.blurred(excess.numpy()) * background / 2
+    beyond = (unbounded - unbounded.clamp(low, high)) * (window > 0.99)
+    # To first order, a contrast of x is a speed that is lower by x c₀ / 2.
+    excess = stages.domain.blurred(beyond.numpy()) * background / 2
     for name, bound, amount, remedy in (
         ("min_speed", stages.bounds[0], excess.max(), "lower"),
         ("max_speed", stages.bounds[1], -excess.min(), "raise"),

@@ -27,7 +27,7 @@ This is a choice, to bound the cost of a small image in a large ring. The defaul
 wavelengths at 300 kHz.
 """
 _CLEARANCE = 1.0
-"""In wavelengths: how far from the elements tissue is looked for. Nearer, their fields are singular."""
+"""In wavelengths: how far from the elements tissue is sought, as their fields are singular."""
 _LEAST_CLEARANCE = 0.25
 """In wavelengths: how near the support may come to the elements, once it has proved too small."""
 _BLUR = 1 / 3
@@ -46,7 +46,7 @@ class Domain:
     """The requested image, padded if it does not cover the inside of the ring.
 
     Tissue outside the image delays the waves as much as tissue within it, so it has to be fitted
-    too, and is cropped only at the end. Wavelengths here are those of the lowest frequency in water.
+    too, and is cropped only at the end. Wavelengths here are the lowest frequency's, in water.
 
     Attributes:
         axes: The coordinates of the padded grid, in metres.

@@ -23,7 +23,7 @@ _SMOOTHING = 0.15
 _ITERATIONS = 40
 """Of LSQR (Paige and Saunders, 1982). Set by trial."""
 _LONGEST_DELAY = 0.045
-"""As a share of the time to cross the ring. A breast of fat that fills two thirds of it has this."""
+"""As a share of the time to cross the ring: that of fat across two thirds of its width."""
 _BEAM_WIDTH = 1 / 110
 """The share of the ring over which neighbouring elements are summed. Set by trial."""
 _LEAST_BEAT = 0.02

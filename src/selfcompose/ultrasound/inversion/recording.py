@@ -22,7 +22,7 @@ _MOST_WAVELENGTHS = 600
 _WIDEST_GAP = 45
 """In degrees: the widest arc of the ring that may be without elements.
 
-On a simulated disc, a gap of 40° hardly changed the error, and one of 67° made it seven times as large.
+On a simulated disc, a gap of 40° hardly changed the error, but one of 67° multiplied it by 7.
 """
 _BLANK = 1e-9
 """Of a frequency's peak. Less is below the rounding of single precision, and so stands for zero."""
@@ -184,7 +184,7 @@ def _clean_data(scan: Scan) -> tuple[Values, Values]:
         )
     data /= np.where(peaks > 0, peaks, 1)
     blank = np.abs(data) < _BLANK
-    # A source that is blank at one whole frequency does no harm: its amplitude there is fitted as 0.
+    # A source that is blank at one whole frequency does no harm, as its amplitude there is 0.
     holes = (blank & ~blank.all(axis=2, keepdims=True)).any(axis=0)
     somewhere = ~blank.all(axis=0)
     if np.sum(somewhere & holes) > np.sum(somewhere & ~holes):

@@ -4,7 +4,7 @@ Going from low frequencies to high ones guards against skipped cycles (Bunks, Sa
 Chavent, "Multiscale seismic waveform inversion", 1995).
 """
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from math import ceil, log
 
@@ -41,7 +41,7 @@ Waves trapped under the skin can raise the misfit for a while, until the steps h
 rule was added after an early stop on the real phantom `breast_3201`.
 """
 _TYPICAL_SWEEPS = 4
-"""What the progress bar expects until the sweeps show their own pace."""
+"""What the progress bar expects until the sweeps show their own pace. Most scans take 3 to 8."""
 _RATES = (0.3, 0.85)
 """The range that the progress bar assumes for the ratio of one sweep's change to the last one's."""
 
@@ -74,7 +74,7 @@ class Stages:
     """Scales the weight of the total variation."""
 
     def __post_init__(self) -> None:
-        self._misfits: dict[tuple[int, *tuple[tuple[int, int], ...]], Misfit] = {}
+        self._misfits: dict[Hashable, Misfit] = {}
 
     def begin(self, contrast: Values) -> State:
         """The first state, from a starting model on the domain's padded grid."""
@@ -91,10 +91,9 @@ class Stages:
                 self._sweep(state)
             if state.stage == "checking":
                 self._check(state)
-            # The bar covers its remaining length in as many equal parts as steps are expected.
-            steps = 1 if state.done else len(state.history)
-            left = self._expected_steps(state)
-            state.done = 1 - (1 - state.done) * left / (steps + left)
+            total = len(state.history) + self._expected_steps(state)
+            # When more steps turn out to be needed, the share done slows down but never falls.
+            state.done = max(len(state.history) / total, state.done + (1 - state.done) / total)
             yield
 
     def contrast(self, state: State) -> Values:
