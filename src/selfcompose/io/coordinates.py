@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from selfcompose.core.errors import InputError
+from selfcompose.core.errors import InputError, keyword
 from selfcompose.io.arrays import Array
 from selfcompose.io.axes import MAX_COMPONENTS, is_monotonic
 from selfcompose.io.keys import NODE_KEYS
@@ -76,6 +76,7 @@ def require_no_mesh(field: Array, neighbours: Sequence[Array], dims: int | None)
     that the first axis counts nodes, where we would take it to count samples.
     """
     signs = [f"its axis '{axis.name}' lists points" for axis in field.axes if axis.role == "mesh"]
+    can_be_overruled = not signs and not dims
     long = [size for size in field.shape[1:] if size > MAX_COMPONENTS]
     suspects = {*field.shape[:1], *([] if dims else long)}
     for array in neighbours:
@@ -88,9 +89,10 @@ def require_no_mesh(field: Array, neighbours: Sequence[Array], dims: int | None)
         elif not dims and _holds_positions(stored, field, long):
             signs.append(f"'{array.key}' {stored.shape} holds the positions of its nodes")
     if signs:
+        hint = f" (if it is on one already, pass {keyword('dims')})" if can_be_overruled else ""
         raise InputError(
             f"{field} has shape {field.shape} and lies on a mesh or on scattered points, since "
-            f"{signs[0]}; these are not supported, so interpolate it to a regular grid"
+            f"{signs[0]}; these are not supported, so interpolate it to a regular grid{hint}"
         )
 
 

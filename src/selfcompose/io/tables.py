@@ -112,9 +112,8 @@ def read_table(path: Path) -> Table:
         if label := next(filter(_SUMMARY.fullmatch, labels), None):
             raise InputError(f"{path}: line {row.line} is a row of totals ('{label}'); remove it")
     # A column of missing values at the right edge belongs to the table, and a note does not.
-    last = rows[-1].cells
-    filled = [i for i, cell in enumerate(last) if _MISSING.fullmatch(cell)]
-    return Table(path, headings, rows[start:], max(numeric + filled) + 1)
+    missing = [i for i, cell in enumerate(rows[-1].cells) if _MISSING.fullmatch(cell)]
+    return Table(path, headings, rows[start:], max(numeric + missing) + 1)
 
 
 def _numeric_columns(rows: Sequence[Row]) -> list[int]:

@@ -95,7 +95,8 @@ def _require_no_coordinate_pair(data: Collection, inputs: Sequence[Array]) -> No
         return
     others = [a for a in data.fields() if a not in (y, *inputs) and not split_named(a.key)]
     is_a_list = len(x.shape) == 2 and any(other.shape == x.shape for other in others)
-    if is_a_list or data.find("z") in others or (others and span_a_curved_grid(x, y)):
+    has_z = (z := data.find("z")) is not None and z.shape == x.shape
+    if is_a_list or has_z or (others and span_a_curved_grid(x, y)):
         raise InputError(
             f"{data.origin}: 'x' and 'y' may be coordinates or data among {data.listing()}; "
             + _how_to_name()
