@@ -85,3 +85,10 @@ def test_a_public_name_explains_each_parameter_and_has_an_example(name, tmp_path
     assert examples
     for code in examples:
         exec(code, {"__name__": "__main__"})
+
+
+def test_the_manual_builds_with_no_broken_link_or_docstring(tmp_path):
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "batch_size" in (tmp_path / "api" / "index.html").read_text("utf-8")

@@ -140,3 +140,8 @@ def test_the_seed_decides_what_dropout_drops_and_leaves_the_callers_generator_al
 
     assert torch.equal(weights(1), weights(1))
     assert not torch.equal(weights(1), weights(2))
+
+
+def test_an_array_that_varies_by_sample_is_named_if_it_is_not_used():
+    data = {"x": X, "y": Y, "walls": X[:, 0], "fixed": np.ones(len(X))}
+    assert selfcompose.fit("unet-self", data, **BRIEF).summary()["unused"] == ["walls"]

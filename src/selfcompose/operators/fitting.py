@@ -14,7 +14,7 @@ from selfcompose.core.progress import Progress, silent
 from selfcompose.io.checkpoint import MODEL_FILE
 from selfcompose.io.files import PathLike, write_text
 from selfcompose.operators.checkpoint import load_operator, save_operator
-from selfcompose.operators.data.keys import choose_keys, recall_pairs
+from selfcompose.operators.data.keys import choose_keys, recall_pairs, unused_keys
 from selfcompose.operators.data.layout import infer_layout
 from selfcompose.operators.data.samples import Samples
 from selfcompose.operators.data.torch_dataset import Pairs, open_pairs
@@ -46,12 +46,14 @@ class Fit:
         record: The settings, and every check of the validation error.
         validation: The scores on the validation samples, at each trained depth.
         test: The scores on the test data, if any. Under torchrun, only rank 0 has them.
+        unused: The keys of arrays that vary from sample to sample, but were not trained on.
     """
 
     model: Operator
     record: Record
     validation: dict[int, Scores]
     test: Scores | None
+    unused: list[str]
 
     @property
     def errors(self) -> dict[int, float]:
@@ -72,6 +74,7 @@ class Fit:
             "steps": self.record.now.step,
             "seconds": self.record.now.seconds,
             "finished": self.record.finished,
+            "unused": self.unused or None,
         }
 
     def __repr__(self) -> str:
@@ -81,7 +84,11 @@ class Fit:
             f"model: {self.model!r}",
             f"validation: {self.validation[self.model.depth]!r}",
         ]
-        return "\n".join(lines + [f"test: {self.test!r}"] * bool(self.test))
+        if self.test:
+            lines.append(f"test: {self.test!r}")
+        if self.unused:
+            lines.append(f"not used, though they vary by sample: {', '.join(self.unused)}")
+        return "\n".join(lines)
 
 
 def fit(
@@ -220,7 +227,8 @@ def fit(
     if settings.loss == OWN_LOSS and own_loss is None:
         raise InputError("this run has a loss of your own; pass that function as `loss` again")
 
-    input_arrays, target_arrays = choose_keys(open_pairs(data), settings)
+    collection = open_pairs(data)
+    input_arrays, target_arrays = choose_keys(collection, settings)
     layout = infer_layout(input_arrays, target_arrays, settings)
     first = origin(own, settings, layout, resumed=bool(folder and folder.record))
     settings, codec = first.complete(settings, group.device), codec_for(layout, first.kind, own)
@@ -268,6 +276,7 @@ def fit(
             trainer.record,
             score_each_depth(trained, task.validation, task.split.validation),
             score(trained, test_samples) if test_samples and group.is_main else None,
+            unused_keys(collection, layout),
         )
         if path:
             _write_report(result, task, path)
