@@ -21,7 +21,8 @@ def picture(
     figure = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
     yield list(figure.subplots(rows, columns, squeeze=False).ravel())
     with atomic(path) as scratch:
-        figure.savefig(scratch, format=path.suffix[1:], dpi=110)
+        # The layout alone can push a colour bar's labels off the edge, beside square panels.
+        figure.savefig(scratch, format=path.suffix[1:], dpi=110, bbox_inches="tight")
 
 
 def draw_field(
