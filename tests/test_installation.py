@@ -37,6 +37,7 @@ def install(source, target):
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists() or not shutil.which("git"), reason="needs a clone")
+@pytest.mark.slow
 def test_a_wheel_and_a_git_url_give_one_package_that_works_with_its_weights(tmp_path):
     subprocess.run(["git", "clone", "--quiet", ROOT, tmp_path / "clone"], check=True)
     subprocess.run([*PIP, "wheel", *ALONE, "-w", tmp_path, tmp_path / "clone"], check=True)

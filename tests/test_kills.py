@@ -56,6 +56,7 @@ def contents(path):
     return {key: array.read() for key, array in open_data(path).arrays.items()}
 
 
+@pytest.mark.slow
 def test_training(tmp_path):
     x, y = smooth_pairs()
     np.savez(tmp_path / "pairs.npz", x=x, y=y)
@@ -78,6 +79,7 @@ def test_training(tmp_path):
         "radius=0.014, fields=True, device='cpu')",
     ],
 )
+@pytest.mark.slow
 def test_generation_and_simulation(call, tmp_path):
     np.save(tmp_path / "speed.npy", 1500 + 50 * smooth_pairs(3, (48, 40))[0])
     (folder := tmp_path / "jobs").mkdir()

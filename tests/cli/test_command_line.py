@@ -13,6 +13,7 @@ from selfcompose.io.reading import open_data
 X, Y = smooth_pairs()
 
 
+@pytest.mark.slow
 def test_a_new_process_gives_the_scores_that_training_reported(pairs_file, tmp_path):
     run, config = tmp_path / "run", tmp_path / "settings.toml"
     config.write_text("minutes = 9\nbatch_size = 8\n[options]\nwidth = 8\n", encoding="utf-8-sig")
@@ -133,6 +134,7 @@ def test_help_does_not_import_the_numerical_libraries():
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
+@pytest.mark.slow
 def test_public_darcy_files(public, tmp_path):
     cli_json("train", public("darcy_train_16.pt"), "-o", tmp_path, "--epochs", 3, "--depths", "1-2")
     assert cli_json("evaluate", tmp_path, public("darcy_test_16.pt"))["relative_l2"] < 0.2

@@ -36,6 +36,7 @@ def test_simulation_with_noise(on_one_and_three):
     assert relative_error(*results) < 1e-4
 
 
+@pytest.mark.slow
 def test_inversion(on_one_and_three):
     ring, image = selfcompose.simulate(SPEED, **SCAN).arrays, {"spacing": 5e-4, "mute": 0.008}
     results = on_one_and_three(

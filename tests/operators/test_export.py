@@ -42,6 +42,7 @@ def briefly_trained(name, data, **settings):
 
 
 @pytest.mark.parametrize(("suffix", "names"), [(".pt2", GENERAL), (".onnx", CONVOLUTIONAL)])
+@pytest.mark.slow
 def test_an_exported_model_predicts_in_physical_units_without_selfcompose(suffix, names, tmp_path):
     x, y = smooth_pairs(10, (9, 7))
     x, y = 1500 + 30 * x, 1e-8 * y
@@ -55,6 +56,7 @@ def test_an_exported_model_predicts_in_physical_units_without_selfcompose(suffix
             assert relative_error(found, selfcompose.predict(model, given)) < 1e-4, name
 
 
+@pytest.mark.slow
 def test_complex_fields_with_many_sources_are_exported(tmp_path):
     rng = np.random.default_rng(0)
     speed = rng.uniform(1400, 1600, (4, 8, 9)).astype("f4")
@@ -68,6 +70,7 @@ def test_complex_fields_with_many_sources_are_exported(tmp_path):
     assert relative_error(np.load(tmp_path / "model.onnx.npy") @ [1, 1j], expected) < 1e-5
 
 
+@pytest.mark.slow
 def test_a_periodic_model_with_a_parameter_and_channels_last_is_exported(tmp_path):
     x, y = smooth_pairs(9, (8, 8))
     given = {"x": np.stack([x, -x], -1).astype(float), "rate": np.arange(9.0)}
@@ -79,6 +82,7 @@ def test_a_periodic_model_with_a_parameter_and_channels_last_is_exported(tmp_pat
     assert relative_error(np.load(tmp_path / "model.onnx.npy"), expected) < 1e-5
 
 
+@pytest.mark.slow
 def test_the_command_exports_the_depth_asked_and_refuses_what_it_cannot(trained_run, tmp_path):
     path, (x, _) = tmp_path / "model.pt2", smooth_pairs(4)
     found = cli_json("export", trained_run, "-o", path, "--depth", 2)

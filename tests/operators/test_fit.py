@@ -16,6 +16,7 @@ X, Y = smooth_pairs()
 
 
 @pytest.mark.parametrize("every_depth", [True, False])
+@pytest.mark.slow
 def test_test_error_falls_with_depth_on_darcy_flow(every_depth, tmp_path):
     for name, count, seed in (("train", 200, 0), ("test", 20, 1)):
         selfcompose.generate(
@@ -43,6 +44,7 @@ def test_an_untrained_depth_is_refused():
 
 @pytest.mark.parametrize("loss", ["mse", "l2", "h1"])
 @pytest.mark.parametrize("optimizer", ["soap", "adamw"])
+@pytest.mark.slow
 def test_each_loss_and_optimizer_learns(loss, optimizer):
     result = selfcompose.fit(
         None, (X, Y), depths=1, epochs=30, loss=loss, optimizer=optimizer, **TINY
@@ -63,6 +65,7 @@ def test_training_stops_at_the_target_error():
     assert result.errors[1] <= 0.2
 
 
+@pytest.mark.slow
 def test_with_no_budget_stages_converge_and_deepening_stops_when_it_does_not_pay():
     x, y = smooth_pairs(seed=2)
     noisy, unseen = np.stack([Y, y]) + 0.1 * np.random.default_rng(1).standard_normal((2, *Y.shape))
@@ -73,6 +76,7 @@ def test_with_no_budget_stages_converge_and_deepening_stops_when_it_does_not_pay
 
 
 @pytest.mark.parametrize("name", ["mgno-self", "adaconv-mg"])
+@pytest.mark.slow
 def test_the_error_does_not_depend_on_units(name):
     def error(x, y, optimizer):
         result = selfcompose.fit(name, (x, y), depths=1, epochs=10, optimizer=optimizer, **TINY)
@@ -84,12 +88,14 @@ def test_the_error_does_not_depend_on_units(name):
     assert error(X / 2**66, Y * 2.0**66, "soap") == pytest.approx(error(X, Y, "soap"), rel=1e-6)
 
 
+@pytest.mark.slow
 def test_constant_channels_do_no_harm():
     x, y = np.stack([X, np.full_like(X, 1500)], 1), np.stack([1e-8 * Y, 0 * Y], 1)
     result = selfcompose.fit(None, (x, y), depths=1, epochs=30, **TINY)
     assert result.errors[1] < 0.1
 
 
+@pytest.mark.slow
 def test_a_scalar_parameter_is_an_input():
     gain = np.random.default_rng(1).uniform(1, 3, len(X))
     result = selfcompose.fit(None, (X, gain, Y + gain[:, None, None]), depths=1, epochs=30, **TINY)
@@ -111,6 +117,7 @@ def own_network():
     return selfcompose.SelfComposing(nn.Conv2d(1, 8, 1), block, nn.Conv2d(8, 1, 1))
 
 
+@pytest.mark.slow
 def test_your_own_network_is_trained_in_place_in_physical_units(tmp_path):
     torch.manual_seed(0)
     mine, y = own_network(), 1e-6 * Y
@@ -170,6 +177,7 @@ def test_tensorboard_and_a_callback_get_each_line_of_the_log(pairs_file, tmp_pat
     assert [event.value for event in events] == pytest.approx([c.validation_error for c in seen])
 
 
+@pytest.mark.slow
 def test_an_input_over_orders_of_magnitude_is_learned_like_its_logarithm():
     plain, wide = (
         selfcompose.fit(None, (x, Y), depths=2, epochs=20, **TINY) for x in (X, np.exp(6 * X))

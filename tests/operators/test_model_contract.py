@@ -46,6 +46,7 @@ def test_it_runs_in_mixed_precision(name):
 
 
 @pytest.mark.parametrize("grid", [(19,), (11, 14), (6, 7, 8)])
+@pytest.mark.slow
 def test_it_learns_and_comes_back_from_disk_unchanged(name, grid, tmp_path):
     x, y = smooth_pairs(64, grid)
     depths = None if isinstance(tiny(name, grid), Unshared) else (1, 2)

@@ -39,6 +39,7 @@ def test_a_model_with_no_periodic_form_says_so(pairs_file, tmp_path):
 
 
 @pytest.mark.parametrize("name", [name for name, kind in ARCHITECTURES.items() if kind.any_grid])
+@pytest.mark.slow
 def test_a_spectral_model_is_right_on_a_finer_grid(name):
     settings = {"options": ARCHITECTURES[name].tiny, "epochs": 24, "learning_rate": 2e-2}
     settings |= {"depths": 2} if name.endswith("-self") else {}
@@ -49,6 +50,7 @@ def test_a_spectral_model_is_right_on_a_finer_grid(name):
 
 
 @pytest.mark.parametrize("periodic", [False, True])
+@pytest.mark.slow
 def test_a_convolutional_model_takes_another_grid_only_by_resampling(periodic, tmp_path):
     for name, size, seed in (("own", 16, 0), ("finer", 37, 1)):
         x, y = waves(100, size, seed, closed=not periodic)

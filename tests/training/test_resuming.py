@@ -35,6 +35,7 @@ def assert_same_run(first, second):
         {"learning_rate": 1e-6},
     ],
 )
+@pytest.mark.slow
 def test_a_run_stopped_at_every_check_ends_as_an_unbroken_one(settings, tmp_path, monkeypatch):
     monkeypatch.setattr(folder, "_SECONDS_BETWEEN_SAVES", 0)
     settings = TINY | {"depths": (1, 2)} | settings
@@ -75,6 +76,7 @@ selfcompose.fit(None, sys.argv[1], sys.argv[2], depths="1-3", epochs=24, **{sett
 
 
 @pytest.mark.parametrize("save", [1, 4, 5, 8])
+@pytest.mark.slow
 def test_a_kill_while_saving_loses_nothing(save, pairs_file, trained_run, tmp_path):
     script = KILLED_WHILE_SAVING.format(settings=TINY)
     killed = subprocess.run([sys.executable, "-c", script, pairs_file, tmp_path, str(save)])
@@ -89,6 +91,7 @@ def run(trained_run, tmp_path):
     return shutil.copytree(trained_run, tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_extending_a_run_adds_depths_and_keeps_the_old_ones(run, pairs_file):
     before = selfcompose.load(run)
     after = selfcompose.fit(None, pairs_file, run, resume=True, depths="1-5", epochs=10)

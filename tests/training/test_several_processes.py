@@ -37,6 +37,7 @@ def alone():
     return selfcompose.fit(data=(X, Y), device="cpu", **SETTINGS)
 
 
+@pytest.mark.slow
 def test_two_processes_take_the_steps_of_one(alone, tmp_path):
     np.savez(tmp_path / "pairs.npz", x=X, y=Y)
     lines = [f"{k} = {json.dumps(v)}" for k, v in SETTINGS.items() if k != "options"]
@@ -51,6 +52,7 @@ def test_two_processes_take_the_steps_of_one(alone, tmp_path):
     torch.testing.assert_close(weights, alone.model.state_dict(), rtol=0, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_two_processes_resume_with_a_time_budget_in_mixed_precision(tmp_path):
     np.savez(tmp_path / "pairs.npz", x=X, y=Y)
     settings = {"depths": 1, "epochs": 1, "precision": "bfloat16", "options": {"width": 8}}
