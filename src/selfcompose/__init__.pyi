@@ -10,6 +10,7 @@ from .operators.data.inspection import inspect as inspect
 from .operators.evaluation import evaluate as evaluate
 from .operators.exporting import export as export
 from .operators.fitting import fit as fit
+from .operators.operator import Estimate as Estimate
 from .operators.operator import Operator as Operator
 from .operators.prediction import predict as predict
 from .operators.registry import build as build

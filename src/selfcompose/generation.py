@@ -35,6 +35,7 @@ def generate(
     samples: int,
     *,
     resolution: int | None = None,
+    refinement: int | None = None,
     seed: int = 0,
     spacing: Quantity | None = None,
     dims: Literal[2, 3] | None = None,
@@ -55,6 +56,8 @@ def generate(
             starts with the samples of a smaller one.
         resolution: Stored points along each axis. By default it is 211 for `darcy-smooth`, 256 for
             the other Darcy sets, and 480 for `breasts` and `usct`.
+        refinement: The cells along an axis that a Darcy set is solved on, for each one that is
+            stored. By default it is 2, or 4 for `darcy-multiscale`.
         seed: Use another for a test set.
         spacing: Between points of `breasts` and `usct`, in metres or like `"0.5mm"`, the default.
         dims: The axes of the grid of `breasts` and `usct`; 2 by default.
@@ -74,6 +77,7 @@ def generate(
     path, recipe_class = Path(output), data_set_class(name)
     options = {
         "resolution": resolution,
+        "refinement": refinement,
         "spacing": spacing,
         "dims": dims,
         "frequency": frequency,

@@ -5,7 +5,7 @@ from conftest import TINY, relative_error, smooth_pairs
 from torch.nn import functional
 
 import selfcompose
-from selfcompose.operators.backbones.adaconv_mg import State, VCycle
+from selfcompose.operators.backbones.adaconv_mg import VCycle
 from selfcompose.operators.layers.convolution import average_down
 from selfcompose.operators.layers.spectral import SpectralConvolution
 
@@ -58,7 +58,7 @@ def test_the_v_cycle_follows_equations_49_to_52():
         )
     corrected = smoothed + functional.conv_transpose2d(error, cycle.prolong.weight, None, 2, 1)
     expected = corrected + ada(cycle.smoother, k, f - ada(cycle.operator, k, corrected))
-    torch.testing.assert_close(cycle(State(u, f), cycle.prepare(k)).u, expected)
+    torch.testing.assert_close(cycle.prepare(k).cycle(u, f), expected)
 
 
 @pytest.mark.parametrize("is_complex", [False, True])

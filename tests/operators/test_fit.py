@@ -35,11 +35,11 @@ def test_test_error_falls_with_depth_on_darcy_flow(every_depth, tmp_path):
         assert torch.equal(iterate, model(coefficient, depth=depth))
 
 
-def test_an_untrained_depth_is_refused():
+def test_a_depth_that_training_passed_over_is_refused():
     model = selfcompose.fit(None, (X, Y), depths=3, epochs=1, **TINY).model
-    for depth in (2, 4):
-        with pytest.raises(InputError, match=f"depth {depth} was not trained"):
-            model(X, depth=depth)
+    with pytest.raises(InputError, match="depth 2 was not trained"):
+        model(X, depth=2)
+    assert torch.equal(model(X, depth=4), model(X, depth=3))
 
 
 @pytest.mark.parametrize("loss", ["mse", "l2", "h1"])

@@ -73,6 +73,9 @@ def generate(
     output: Output,
     samples: Annotated[int, Option(help="How many.")],
     resolution: Annotated[int | None, Option(help="Stored points a side.")] = None,
+    refinement: Annotated[
+        int | None, Option(help="For Darcy sets, the cells solved on for each stored one.")
+    ] = None,
     seed: Annotated[int, Option(help="Use another for a test set.")] = 0,
     spacing: Annotated[str | None, Option(help="For usct and breasts; 0.5mm by default.")] = None,
     dims: Annotated[int | None, Option(help="For usct and breasts; 2 by default.")] = None,

@@ -30,6 +30,9 @@ from selfcompose.cli.console import (
 from selfcompose.cli.tuning import keep_freed_memory
 
 Model = Annotated[str, Argument(help="A run folder, a checkpoint or a shipped name.")]
+Tolerance = Annotated[
+    float | None, Option(help="Stop each sample once its error bound is within this fraction.")
+]
 Resample = Annotated[
     bool, Option("--resample", help="Interpolate from and to another grid over the same domain.")
 ]
@@ -49,7 +52,16 @@ def train(
     minutes: Annotated[float | None, Option(help="The whole budget, in time.")] = None,
     epochs: Annotated[int | None, Option(help="The whole budget, in epochs.")] = None,
     target_error: Annotated[float | None, Option(help="Stop at this validation error.")] = None,
-    loss: Annotated[str | None, Option(help="h1+l2 (default), h1, l2, banded-h1 or mse.")] = None,
+    gradient_depth: Annotated[
+        int | None, Option(help="The most compositions with gradients in a step.")
+    ] = None,
+    loss: Annotated[str | None, Option(help="h1+l2, h1, l2, log-l2, banded-h1 or mse.")] = None,
+    symmetry: Annotated[
+        str | None, Option(help="Mirror images to train on: auto (default), none, flips or all.")
+    ] = None,
+    vectors: Annotated[
+        list[str] | None, Option(metavar="KEY", help="A field that is a vector, or like u,v.")
+    ] = None,
     seed: Annotated[int | None, Option(help="0 by default.")] = None,
     dims: GridDims = None,
     channel_axis: ChannelAxis = None,
@@ -91,6 +103,7 @@ def evaluate(
     model: Model,
     data: Files,
     depth: Depth = None,
+    tolerance: Tolerance = None,
     resample: Resample = False,
     inputs: Inputs = None,
     target: Target = None,
@@ -109,6 +122,7 @@ def predict(
     data: Files,
     output: Output,
     depth: Depth = None,
+    tolerance: Tolerance = None,
     resample: Resample = False,
     extrapolate: Annotated[
         bool, Option("--extrapolate", help="Accept inputs far outside the training data's range.")
@@ -120,12 +134,19 @@ def predict(
 ) -> None:
     """Write a model's predictions, in the layout of its training target."""
     options = given(locals())
-    from selfcompose.operators.checkpoint import load_operator
+    from selfcompose.operators.prediction import predicted
 
-    opened = load_operator(options.pop("model"), device)
     with progress_bar("predicting") as progress:
-        selfcompose.predict(opened, **options, progress=progress)
-    report({"output": str(output), "depth": depth or opened.depth}, as_json)
+        _, bounds, depths = predicted(**options, progress=progress)
+    figures = {
+        "output": str(output),
+        "depth": depths.max().item(),
+        "mean_depth": depths.double().mean().item(),
+    }
+    if bounds is not None and bounds.isfinite().all():
+        figures["median_error_bound"] = bounds.median().item()
+        figures["worst_error_bound"] = bounds.max().item()
+    report(figures, as_json)
 
 
 def export(

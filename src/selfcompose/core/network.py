@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -23,7 +24,11 @@ class Network[Context, State](nn.Module, ABC):
         units: The normalisation of inputs and outputs. It is the identity until `fit` sets it.
         recompute: Whether the backward pass repeats each composition in place of storing its
             intermediate values, so that memory hardly grows with depth.
+        fixed_depth: Whether each composition has weights of its own, so that only the last one
+            gives a solution.
     """
+
+    fixed_depth = False
 
     def __init__(self, depth: int) -> None:
         super().__init__()
@@ -103,6 +108,33 @@ class Prepared[Context, State]:
         """Yield the solution at each of `depths`, which must rise."""
         states = loop.states_at(self.iteration, self.context, source, depths)
         return (self.iteration.read(self.context, state) for state in states)
+
+    def warmed_up(self, compositions: int) -> Prepared[Context, Any]:
+        """The same, but with no gradients through so many of the first compositions."""
+        return Prepared(_WarmedUp(self.iteration, compositions), self.context, self.depth)
+
+
+@dataclass(frozen=True)
+class _WarmedUp[Context, State]:
+    """Truncated backpropagation (Williams and Peng, 1990). The state also counts its steps."""
+
+    inner: loop.Iteration[Context, Tensor | None, State, Tensor]
+    compositions: int
+
+    def start(self, context: Context, source: Tensor | None) -> tuple[State, int]:
+        return self.inner.start(context, source), 0
+
+    def step(self, context: Context, counted: tuple[State, int]) -> tuple[State, int]:
+        state, done = counted
+        with torch.set_grad_enabled(torch.is_grad_enabled() and done >= self.compositions):
+            state = self.inner.step(context, state)
+        if done + 1 == self.compositions:
+            # Autocast would go on using the weights that it has just cast with no gradients.
+            torch.clear_autocast_cache()
+        return state, done + 1
+
+    def read(self, context: Context, counted: tuple[State, int]) -> Tensor:
+        return self.inner.read(context, counted[0])
 
 
 @dataclass(frozen=True)

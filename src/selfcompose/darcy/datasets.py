@@ -60,7 +60,7 @@ class DarcySet(Recipe):
     """Pairs of a coefficient `coeff` and its solution `sol` for the source f = 1."""
 
     main: ClassVar[str] = "sol"
-    refinement: ClassVar[int] = 2
+    refinement: int = Field(2, ge=1, le=8)
     """The cells along an axis that are solved on, for each one that is stored."""
     side: ClassVar[float] = 1.0
     """The length of the domain's side."""
@@ -103,7 +103,7 @@ class Rough(DarcySet):
 class Multiscale(DarcySet):
     """`darcy-multiscale`: oscillations down to about the stored grid's spacing."""
 
-    refinement: ClassVar[int] = 4
+    refinement: int = Field(4, ge=1, le=8)
     side: ClassVar[float] = 2.0
 
     def coefficient(self, rng: np.random.Generator, nodes: int) -> Values:

@@ -12,7 +12,7 @@ from selfcompose.core.tensors import to_tensor, widened
 from selfcompose.core.threads import side_by_side
 from selfcompose.operators.codec import Prediction
 from selfcompose.operators.data.samples import Item, Samples
-from selfcompose.operators.operator import Operator
+from selfcompose.operators.operator import Estimate, Operator
 
 _MOST_POINTS_SIDE_BY_SIDE = 2**18
 """Larger samples go through the network one at a time, for the sake of memory."""
@@ -50,3 +50,10 @@ def finite_targets(prediction: Prediction, samples: Samples, items: list[Item]) 
             "the input is far outside what the model was trained on"
         )
     return targets
+
+
+def by_sample(estimates: Sequence[Estimate], samples: int) -> tuple[Tensor | None, Tensor]:
+    """The error bounds and the depths of all batches, each taken over a sample's sources."""
+    bounds = [found.error_bound.flatten() for found in estimates if found.error_bound is not None]
+    depths = torch.cat([found.depth_used.flatten() for found in estimates]).view(samples, -1)
+    return torch.cat(bounds).view(samples, -1).mean(dim=1) if bounds else None, depths.amax(dim=1)

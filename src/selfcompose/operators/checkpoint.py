@@ -19,6 +19,7 @@ from selfcompose.operators.data.layout import Layout
 from selfcompose.operators.operator import Operator, codec_for
 from selfcompose.operators.ranges import InputRange
 from selfcompose.operators.registry import architecture, stored_options
+from selfcompose.operators.settling import Calibration
 
 _WAVE_MODEL = "this is a wave model, which takes no pairs; use it with simulate"
 
@@ -37,6 +38,7 @@ class Header(Config):
     depth: int
     input_ranges: dict[str, InputRange] = Field(default_factory=dict)
     """By key. Format 1 has none."""
+    calibration: Calibration | None = None
 
 
 def save_operator(model: Operator, path: PathLike) -> None:
@@ -48,6 +50,7 @@ def save_operator(model: Operator, path: PathLike) -> None:
         served=[list(depths) for depths in model.served],
         depth=model.depth,
         input_ranges=model.input_ranges,
+        calibration=model.calibration,
     )
     write_tensors(Path(path), model.state_dict(), header.model_dump())
 
@@ -98,6 +101,7 @@ def operator_from(
         header.depth,
         header.input_ranges,
         tensors.get("target_mean"),
+        header.calibration,
     )
     with reading(str(path)):
         model.load_state_dict(tensors)

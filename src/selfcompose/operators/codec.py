@@ -20,6 +20,9 @@ from selfcompose.operators.data.samples import Samples
 type Prediction = Tensor | dict[str, Tensor]
 """One target, or a dictionary of them if the model has several."""
 
+type Batch = tuple[Tensor, Tensor | None, Tensor]
+"""The coefficient, the source if the network keeps one apart, and the target."""
+
 
 class Packed(NamedTuple):
     """An input, as a network takes it."""
@@ -132,6 +135,12 @@ class Codec:
             reals.append(values[:, : field.channels])
             imaginaries.append(values[:, field.channels :])
         return torch.cat(reals + imaginaries, dim=1)
+
+    def pairs(self, arrays: Sequence[Tensor]) -> Batch:
+        """The inputs and then the targets, as a network takes and returns them."""
+        count = len(self.layout.inputs)
+        coefficient, source = self.inputs(arrays[:count])
+        return coefficient.values, source and source.values, self.target(arrays[count:])
 
     def unpack(self, solution: Tensor, like: Packed) -> list[Tensor]:
         """A network's output as each target was laid out, with the samples and grid of an input."""

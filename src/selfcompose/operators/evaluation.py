@@ -1,7 +1,7 @@
 """`evaluate`: a model's errors on pairs of inputs and targets."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 import torch
@@ -12,13 +12,13 @@ from selfcompose.core.metrics import banded_h1_norm, h1_norm, l2_norm
 from selfcompose.core.progress import Progress, silent
 from selfcompose.core.resampling import resize
 from selfcompose.io.files import PathLike
-from selfcompose.operators.batches import finite_targets, map_batches
+from selfcompose.operators.batches import by_sample, finite_targets, map_batches
 from selfcompose.operators.checkpoint import load_operator
 from selfcompose.operators.data.keys import recall_pairs
 from selfcompose.operators.data.layout import as_keys
 from selfcompose.operators.data.samples import Item, Samples
 from selfcompose.operators.data.torch_dataset import Pairs, open_pairs
-from selfcompose.operators.operator import Operator
+from selfcompose.operators.operator import Estimate, Operator
 
 _NORMS = (l2_norm, h1_norm, banded_h1_norm)
 
@@ -48,11 +48,14 @@ class Scores:
         worst_l2: The greatest relative L2 error of any sample and target.
         banded_h1: The "H1" of the paper's Table 1, which counts wavenumbers below 20 only.
         samples: How many samples were scored.
-        depth: The number of compositions.
+        depth: The most compositions that any sample was given.
         zero_targets: How many samples were left out because their target is all zero, and so has
             no relative error.
         zero_target_rms: The root mean square of the predictions for those, in the target's unit.
         fields: Each target's error, beside that of predicting its mean.
+        mean_depth: The compositions that a sample was given, on average.
+        bound_coverage: The share of the samples whose error is within its bound, if they have any.
+        bound_ratio: The median of a sample's bound over its error.
     """
 
     relative_l2: float
@@ -64,6 +67,9 @@ class Scores:
     zero_targets: int
     zero_target_rms: float | None
     fields: dict[str, FieldScores]
+    mean_depth: float
+    bound_coverage: float | None = None
+    bound_ratio: float | None = None
 
     def __repr__(self) -> str:
         lines = [
@@ -83,6 +89,7 @@ def evaluate(
     data: Pairs,
     *,
     depth: int | None = None,
+    tolerance: float | None = None,
     resample: bool = False,
     inputs: str | Sequence[str] = (),
     target: str | Sequence[str] | None = None,
@@ -94,7 +101,9 @@ def evaluate(
     Args:
         model: A run's folder, a checkpoint, a shipped model's name, or an `Operator`.
         data: Inputs and targets, in any form that `fit` takes.
-        depth: The number of compositions, if not the model's own.
+        depth: The number of compositions, if not the model's own. Past the trained depths it is a
+            limit, and each sample stops once it has settled.
+        tolerance: In place of a depth, stop each sample once its error bound is within this.
         resample: Interpolate from and to another grid over the same domain.
         inputs: The inputs' keys, if they differ from those in training.
         target: The targets' keys, likewise.
@@ -111,22 +120,39 @@ def evaluate(
         ```
     """
     model = load_operator(model, device)
+    model.require_reachable(depth, tolerance)
     model = model.resampled() if resample else model
     pairs = recall_pairs(open_pairs(data), model.layout, as_keys(inputs), as_keys(target))
-    return score(model, model.codec.samples(pairs), depth, progress)
+    return score(model, model.codec.samples(pairs), depth, tolerance, progress)
 
 
 def score(
-    model: Operator, samples: Samples, depth: int | None = None, progress: Progress = silent
+    model: Operator,
+    samples: Samples,
+    depth: int | None = None,
+    tolerance: float | None = None,
+    progress: Progress = silent,
 ) -> Scores:
-    depth, count = model.depth if depth is None else depth, len(model.layout.inputs)
+    count = len(model.layout.inputs)
 
-    def measure(items: list[Item], batch: list[Tensor]) -> Tensor:
-        prediction = model(*batch[:count], depth=depth, extrapolate=True)
-        return _norms(model, finite_targets(prediction, samples, items), batch[count:])
+    def measure(items: list[Item], batch: list[Tensor]) -> tuple[Tensor, Estimate]:
+        found = model.estimate(*batch[:count], depth=depth, tolerance=tolerance, extrapolate=True)
+        norms = _norms(model, finite_targets(found.prediction, samples, items), batch[count:])
+        return norms, replace(found, prediction={})
 
-    found = map_batches(measure, model, samples, range(len(samples)), progress)
-    return _scores(model, torch.cat(found), depth, samples)
+    batches = map_batches(measure, model, samples, range(len(samples)), progress)
+    norms = torch.cat([norms for norms, _ in batches])
+    bounds, depths = by_sample([found for _, found in batches], len(samples))
+    scores = _scores(model, norms, int(depths.max()), samples)
+    scores = replace(scores, mean_depth=depths.double().mean().item())
+    if bounds is None:
+        return scores
+    errors = (norms[:, :, 0, 0] / norms[:, :, 1, 0]).amax(dim=1).view(len(samples), -1).mean(dim=1)
+    ratios = (bounds / errors)[errors.isfinite() & (errors > 0) & bounds.isfinite()]
+    if not len(ratios):
+        return scores
+    coverage = (ratios >= 1).double().mean().item()
+    return replace(scores, bound_coverage=coverage, bound_ratio=ratios.median().item())
 
 
 def score_each_depth(model: Operator, samples: Samples, rows: Sequence[int]) -> dict[int, Scores]:
@@ -191,4 +217,5 @@ def _scores(model: Operator, norms: Tensor, depth: int, samples: Samples) -> Sco
         if left_out.any()
         else None,
         fields=fields,
+        mean_depth=depth,
     )

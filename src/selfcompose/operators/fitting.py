@@ -13,6 +13,7 @@ from selfcompose.core.network import Network
 from selfcompose.core.progress import Progress, silent
 from selfcompose.io.checkpoint import MODEL_FILE
 from selfcompose.io.files import PathLike, write_text
+from selfcompose.operators.calibration import calibrated
 from selfcompose.operators.checkpoint import load_operator, save_operator
 from selfcompose.operators.data.keys import choose_keys, recall_pairs, unused_keys
 from selfcompose.operators.data.layout import infer_layout
@@ -21,7 +22,7 @@ from selfcompose.operators.data.torch_dataset import Pairs, open_pairs
 from selfcompose.operators.evaluation import Scores, score, score_each_depth
 from selfcompose.operators.operator import Operator, codec_for
 from selfcompose.operators.origin import Origin, origin
-from selfcompose.operators.settings import OWN_LOSS, FitSettings, LossName
+from selfcompose.operators.settings import OWN_LOSS, FitSettings, LossName, Symmetry
 from selfcompose.operators.supervised import Loss, Supervised
 from selfcompose.training.distributed import ProcessGroup
 from selfcompose.training.folder import RunFolder
@@ -104,6 +105,9 @@ def fit(
     depths: int | str | Sequence[int] | None = None,
     min_gain: float | None = None,
     every_depth: bool | None = None,
+    gradient_depth: int | None = None,
+    symmetry: Symmetry | None = None,
+    vectors: str | Sequence[str] | None = None,
     options: Mapping[str, Any] | None = None,
     periodic: bool | None = None,
     start: PathLike | None = None,
@@ -157,6 +161,13 @@ def fit(
         min_gain: Stop when a stage lowers the error by less than this share. With no budget and no
             `depths` it is 0.05.
         every_depth: Train one set of weights for all depths (the default), and not one for each.
+        gradient_depth: The most compositions that carry gradients in one step. Deeper stages run
+            the first ones without, at a third of the cost and with no memory.
+        symmetry: Which mirror images of the pairs are trained on too: `none`, `flips` of each axis,
+            `all` for flips and transposes, or `auto` (the default) for those that the validation
+            samples prove to obey the same law.
+        vectors: The keys of the fields that are vectors, with a component for each axis in order.
+            Components under keys of their own are joined by commas, like `"u,v"`.
         options: The model's own options, like `{"width": 48}`.
         periodic: Opposite sides of the grid are neighbours.
         start: A run's folder or a checkpoint to fine-tune, at a quarter of the usual rate.
@@ -170,9 +181,9 @@ def fit(
             of one medium.
         subsample: Keep one in so many points on each axis.
         loss: `h1+l2` (the default) is the mean of the relative H1 and L2 errors. The others are
-            `h1`, `l2`, `banded-h1` and `mse`. Or pass a function `loss(prediction, target)` that
-            returns a batch's mean loss. It gets tensors in the data's own units and layout, or
-            dictionaries of them if there are several targets.
+            `h1`, `l2`, `log-l2`, `banded-h1` and `mse`. Or pass a function
+            `loss(prediction, target)` that returns a batch's mean loss. It gets tensors in the
+            data's own units and layout, or dictionaries of them if there are several targets.
         optimizer: `soap` by default.
         schedule: Of the learning rate. `linear` (the default) is a plateau and then a fall to zero.
         learning_rate: The schedule's peak. By default 1e-2 for `unet-self` and 4e-3 for most other
@@ -230,13 +241,14 @@ def fit(
     collection = open_pairs(data)
     input_arrays, target_arrays = choose_keys(collection, settings)
     layout = infer_layout(input_arrays, target_arrays, settings)
-    first = origin(own, settings, layout, resumed=bool(folder and folder.record))
+    arrays = [*input_arrays, *target_arrays]
+    first = origin(own, settings, layout, arrays, resumed=bool(folder and folder.record))
     settings, codec = first.complete(settings, group.device), codec_for(layout, first.kind, own)
 
     def held_out(pairs: Pairs | None) -> Samples | None:
         return None if pairs is None else codec.samples(recall_pairs(open_pairs(pairs), layout))
 
-    samples, test_samples = codec.samples([*input_arrays, *target_arrays]), held_out(test)
+    samples, test_samples = codec.samples(arrays), held_out(test)
     task = Supervised(samples, held_out(validation), codec, settings, group, own_loss)
     if task.items_per_batch >= _STEADY_BATCH:
         settings = settings.with_defaults({"learning_rate": 2 * settings.learning_rate})
@@ -301,7 +313,10 @@ def _assembler(first: Origin, task: Supervised) -> Callable[[Trainer[Any]], Oper
             network.load_state_dict(state)
             network.depth = depths[-1]
         depth = min(errors, key=errors.__getitem__)
-        return Operator(codec.layout, kind, networks, served, depth, ranges, mean).eval()
+        model = Operator(codec.layout, kind, networks, served, depth, ranges, mean).eval()
+        if trainer.record.finished:
+            model.calibration = calibrated(model, task.validation, task.split.validation)
+        return model
 
     return assemble
 

@@ -16,9 +16,13 @@ NORMS: dict[str, tuple[Norm, ...]] = {
     "h1": (h1_norm,),
     "banded-h1": (banded_h1_norm,),
     "l2": (l2_norm,),
+    "log-l2": (l2_norm,),
     "mse": (),
 }
-"""Each loss is the mean of the relative errors in these norms."""
+"""Each loss is the mean of the relative errors in these norms, or of their logarithms."""
+
+_LEAST_LOGGED = 1e-5
+"""Under a logarithm, errors count down to this, so that an exact answer gives a finite loss."""
 
 _LEAST_SIZE = 0.25
 """A target counts as at least this share of the median target's size.
@@ -34,7 +38,7 @@ class WeightedErrors:
     def __init__(self, normalisation: Normalisation, loss: str, targets: Iterable[Tensor]) -> None:
         """`targets` are some batches of the training set, which show a target's typical size."""
         self.offset, self.variation = normalisation.offset, normalisation.variation
-        self.norms = NORMS.get(loss, ())
+        self.norms, self.is_logarithmic = NORMS.get(loss, ()), loss == "log-l2"
         sizes: dict[Norm, list[Tensor]] = {norm: [] for norm in (*self.norms, l2_norm)}
         for target in targets:
             for norm, found in sizes.items():
@@ -48,7 +52,10 @@ class WeightedErrors:
         for solution in solutions:
             error = ((solution - target) / self.variation).float()
             terms = [norm(error) / size for norm, size in sizes.items()] or [error.square()]
-            losses.append(torch.stack(terms).mean())
+            found = torch.stack(terms)
+            losses.append(
+                ((found / _LEAST_LOGGED).log1p() if self.is_logarithmic else found).mean()
+            )
         return losses
 
     def relative_l2(self, solutions: Iterable[Tensor], target: Tensor) -> Tensor:

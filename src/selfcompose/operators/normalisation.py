@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from selfcompose.core.network import Network
-from selfcompose.operators.codec import Codec
+from selfcompose.operators.codec import Batch, Codec
 from selfcompose.operators.statistics import MeanField, Moments, nonzero, shared_by_parts
 
 _LARGE_OFFSET = 3
@@ -26,9 +26,6 @@ _ROUNDING_UNITS = 100
 """A variation of less than so many units in the last place is rounding, and gets less weight."""
 _SAMPLED_VALUES = 2**18
 """So many input values, drawn from all samples, tell whether an input needs a logarithmic scale."""
-
-type Batch = tuple[Tensor, Tensor | None, Tensor]
-"""The coefficient, the source if the network keeps one apart, and the target."""
 
 
 class Normalisation:

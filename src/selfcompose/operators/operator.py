@@ -2,20 +2,21 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from selfcompose.core.errors import InputError, keyword
-from selfcompose.core.network import Network
+from selfcompose.core.errors import ConvergenceError, InputError, keyword
+from selfcompose.core.network import Network, Prepared
 from selfcompose.core.tensors import Field, to_tensor
 from selfcompose.operators.backbones.architecture import Architecture
 from selfcompose.operators.codec import Codec, Packed, Prediction
 from selfcompose.operators.data.layout import Layout
 from selfcompose.operators.ranges import InputRange, extremes
+from selfcompose.operators.settling import Answer, Calibration, Settling
 
 
 def codec_for(
@@ -26,11 +27,29 @@ def codec_for(
         return Codec(layout, hasattr(getattr(network, "backbone", None), "prepare"))
     return Codec(
         layout,
-        architecture.separate_source,
+        architecture.separate_source or architecture.form == "scattering",
         architecture.any_grid,
         architecture.knows_equation,
         architecture.periodic,
     )
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What `Operator.estimate` returns.
+
+    Attributes:
+        prediction: As from calling the model.
+        error_bound: On each sample's relative L2 error, as a fraction. It holds for about nine in
+            ten samples like the held-out ones. With several targets it bounds the worst. With
+            several sources there is an entry for each, and their mean bounds the sample's mean
+            error. It is None if the model is not calibrated, like one from release 0.1.
+        depth_used: The compositions that each sample was given, in the same shape.
+    """
+
+    prediction: Prediction
+    error_bound: Tensor | None
+    depth_used: Tensor
 
 
 class Operator(nn.Module):
@@ -72,6 +91,7 @@ class Operator(nn.Module):
         depth: int,
         input_ranges: Mapping[str, InputRange] | None = None,
         target_mean: Tensor | None = None,
+        calibration: Calibration | None = None,
     ) -> None:
         super().__init__()
         self.layout, self.architecture, self.depth = layout, architecture, depth
@@ -79,7 +99,7 @@ class Operator(nn.Module):
         self.networks = nn.ModuleList(networks)
         # Weights are right only at the depths that they were trained for.
         self.served = [tuple(depths) for depths in served]
-        self.input_ranges = dict(input_ranges or {})
+        self.input_ranges, self.calibration = dict(input_ranges or {}), calibration
         self.register_buffer("target_mean", target_mean)
 
     @property
@@ -93,21 +113,53 @@ class Operator(nn.Module):
         return next(self.buffers()).device
 
     def forward(
-        self, *inputs: Field, depth: int | None = None, extrapolate: bool = False
+        self,
+        *inputs: Field,
+        depth: int | None = None,
+        tolerance: float | None = None,
+        extrapolate: bool = False,
     ) -> Prediction:
         """Predict.
 
         Args:
             inputs: One array for each input of the training data, in that order.
-            depth: The number of compositions, if not the model's own.
+            depth: The number of compositions, if not the model's own. Past the trained depths it
+                is a limit, and each sample stops once it has settled.
+            tolerance: In place of a depth, stop each sample once its error bound is within this.
             extrapolate: Accept inputs far outside the range of the training data.
+
+        Raises:
+            ConvergenceError: If some sample's bound does not reach `tolerance`.
         """
-        depth = self.depth if depth is None else depth
+        if tolerance is None:
+            with self._tracking(inputs):
+                coefficient, source = self.codec.inputs(self._tensors(inputs, extrapolate))
+                solution = self._solver(coefficient, depth)(source and source.values)
+                return self._result(solution, source or coefficient, inputs)
+        found = self.estimate(*inputs, depth=depth, tolerance=tolerance, extrapolate=extrapolate)
+        require_within(found.error_bound, tolerance)
+        return found.prediction
+
+    def estimate(
+        self,
+        *inputs: Field,
+        depth: int | None = None,
+        tolerance: float | None = None,
+        extrapolate: bool = False,
+    ) -> Estimate:
+        """Predict, and also give each sample's error bound and the depth that it used.
+
+        The arguments are those of a call. A sample that misses `tolerance` shows it in its bound.
+        """
+        self.require_reachable(depth, tolerance)
+        trained = self._trained_depth(depth)
         with self._tracking(inputs):
             coefficient, source = self.codec.inputs(self._tensors(inputs, extrapolate))
-            medium = self.network(depth).prepare(coefficient.values)
-            solution = medium(source and source.values, depth=depth)
-            return self._result(solution, source or coefficient, inputs)
+            medium, like = self.network(trained).prepare(coefficient.values), source or coefficient
+            answer = self._answer(medium, source and source.values, depth, tolerance)
+            bound, used = (found.cpu().view(like.lead) for found in answer[1:])
+            prediction = self._result(answer.solution, like, inputs)
+        return Estimate(prediction, bound if self.calibration else None, used)
 
     def iterates(self, *inputs: Field, extrapolate: bool = False) -> Iterator[Prediction]:
         """Yield the prediction at each of the model's depths in turn, sharing their work."""
@@ -135,15 +187,14 @@ class Operator(nn.Module):
         """
         if not self.codec.has_source:
             return partial(self, *media, depth=depth, extrapolate=extrapolate)
-        depth = self.depth if depth is None else depth
         coefficient = self.codec.coefficient(self._tensors(media, extrapolate))
-        medium = self.network(depth).prepare(coefficient.values)
+        solver = self._solver(coefficient, depth)
 
         def solve(sources: Field) -> Prediction:
             (values,) = self._tensors([sources], extrapolate, first=len(media))
             with self._tracking([*media, sources]):
                 source = self.codec.source(values, coefficient)
-                return self._result(medium(source.values, depth=depth), source, [*media, sources])
+                return self._result(solver(source.values), source, [*media, sources])
 
         return solve
 
@@ -164,6 +215,68 @@ class Operator(nn.Module):
             f"{', '.join(map(str, self.depths))}. To add deeper ones, train again with "
             f"{keyword('resume', True)} and {keyword('depths')}"
         )
+
+    def settling(self, depth: int) -> Settling:
+        """What composes the weights that serve a trained depth, sample by sample."""
+        depths = next(depths for depths in self.served if depth in depths)
+        # A solver's changes vanish while the error of its discretisation remains.
+        has_changes = len(depths) > 1 and not self.codec.knows_equation
+        can_drop = self.architecture is not None and not self.codec.separate_source
+        can_drop &= not (self.codec.knows_equation or self.network(depth).fixed_depth)
+        return Settling(depths, self.codec.target_channels, self.calibration, has_changes, can_drop)
+
+    def require_reachable(self, depth: int | None, tolerance: float | None) -> None:
+        """Refuse a depth or a tolerance that no input could be predicted with."""
+        if tolerance is None:
+            self.network(self._trained_depth(depth))
+        elif depth is not None:
+            raise InputError(f"give {keyword('depth')} or {keyword('tolerance')}, not both")
+        elif not 0 < tolerance < 1:
+            raise InputError(f"{keyword('tolerance')} is a relative error, between 0 and 1")
+        elif self.calibration is None:
+            raise InputError(
+                f"{keyword('tolerance')} needs error bounds, and this model has none, since it is "
+                f"unfinished or from release 0.1. Train it on with {keyword('start')} to get them"
+            )
+
+    def _trained_depth(self, depth: int | None) -> int:
+        """A depth past all trained ones is served by the weights of the best."""
+        is_beyond = depth is not None and depth > self.depths[-1] and not self.codec.knows_equation
+        return self.depth if depth is None or (is_beyond and self._composes) else depth
+
+    @property
+    def _composes(self) -> bool:
+        return not self.network(self.depth).fixed_depth
+
+    def _solver(self, coefficient: Packed, depth: int | None) -> Callable[[Tensor | None], Tensor]:
+        """From sources to solutions, where no bound is wanted."""
+        trained = self._trained_depth(depth)
+        medium = self.network(trained).prepare(coefficient.values)
+        if depth in (None, trained):
+            return partial(medium, depth=trained)
+        return lambda source: self._answer(medium, source, depth, None).solution
+
+    def _answer(
+        self,
+        medium: Prepared[Any, Any],
+        source: Tensor | None,
+        depth: int | None,
+        tolerance: float | None,
+    ) -> Answer:
+        trained = self._trained_depth(depth)
+        if trained not in self.depths:
+            # A solver only gains from depth, so the bound of the next shallower one holds.
+            known = [d for d in self.depths if d < trained] if self.calibration else []
+            solution = medium(source, depth=trained)
+            scale = self.calibration.scales[known[-1]] if self.calibration and known else torch.inf
+            ones = torch.ones(len(solution), dtype=torch.long)
+            return Answer(solution, scale * ones.double(), trained * ones)
+        settling = self.settling(trained)
+        if tolerance is not None:
+            return settling.within(medium, source, tolerance)
+        if depth in (None, trained) or trained != settling.depths[-1]:
+            return settling.at(medium, source, trained)
+        return settling.beyond(medium, source, depth or trained)
 
     def __repr__(self) -> str:
         name = self.architecture.name if self.architecture else "your own network"
@@ -194,3 +307,12 @@ class Operator(nn.Module):
     def _result(self, solution: Tensor, like: Packed, inputs: Sequence[Field]) -> Prediction:
         solution = solution if self._is_differentiable(inputs) else solution.cpu()
         return self.codec.named(self.codec.unpack(solution, like))
+
+
+def require_within(bounds: Tensor | None, tolerance: float, outcome: str = "") -> None:
+    """Raise if any error bound is above the tolerance. `outcome` ends the message."""
+    if bounds is not None and (missed := int((bounds > tolerance).sum())):
+        raise ConvergenceError(
+            f"{missed} of {bounds.numel()} samples do not reach the tolerance of {tolerance:.3g}; "
+            f"their error bounds are up to {bounds.max():.3g}{outcome}"
+        )

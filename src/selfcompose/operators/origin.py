@@ -1,5 +1,6 @@
 """The network that a run starts from: a fresh one, a user's own, or a trained model's."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,10 +9,13 @@ import torch
 from selfcompose.catalogue import DEFAULT_MODEL
 from selfcompose.core.errors import InputError, keyword
 from selfcompose.core.network import Network
-from selfcompose.operators.backbones.architecture import Architecture
-from selfcompose.operators.backbones.variants import Unshared
+from selfcompose.core.tensors import to_tensor, widened
+from selfcompose.io.arrays import Array
+from selfcompose.operators.backbones.architecture import Architecture, Problem
+from selfcompose.operators.backbones.scattering import has_scattering_shape, looks_like_scattering
 from selfcompose.operators.checkpoint import load_operator
 from selfcompose.operators.data.layout import Layout
+from selfcompose.operators.data.samples import Samples
 from selfcompose.operators.operator import codec_for
 from selfcompose.operators.registry import architecture
 from selfcompose.operators.settings import FitSettings
@@ -32,7 +36,7 @@ class Origin:
         """State what was chosen by default, so that a resumed run does not choose again."""
         kind, network = self.kind, self.network
         update: dict[str, Any] = {"model": kind.name, "options": kind.model_dump()} if kind else {}
-        if isinstance(network, Unshared):
+        if network.fixed_depth:
             if settings.depths not in (None, (network.depth,)):
                 raise InputError(
                     f"this model shares no weights, so it has only the depth {network.depth}; "
@@ -40,7 +44,7 @@ class Origin:
                 )
             update["depths"] = (network.depth,)
         if kind is not None:
-            settings = settings.with_defaults(kind.training_defaults)
+            settings = settings.with_defaults(kind.defaults())
         elif device.type == "cpu" and settings.precision == "auto":
             # Only our own convolutions avoid the CPU's faults in bfloat16; see layers/convolution.
             update["precision"] = "float32"
@@ -51,7 +55,11 @@ class Origin:
 
 
 def origin(
-    own: Network[Any, Any] | None, settings: FitSettings, layout: Layout, resumed: bool
+    own: Network[Any, Any] | None,
+    settings: FitSettings,
+    layout: Layout,
+    arrays: Sequence[Array],
+    resumed: bool,
 ) -> Origin:
     """A resumed run has its own weights, and so outlives the model that it started from."""
     if settings.start is not None and not resumed:
@@ -61,10 +69,31 @@ def origin(
             raise InputError("`options` and `periodic` are for named models, not your own network")
         return Origin(None, own)
     kind = architecture(settings.model or DEFAULT_MODEL, settings.options)
+    kind = kind.model_copy(update={"form": _form(kind, layout, arrays)})
     problem = codec_for(layout, kind, None).problem
+    return Origin(kind.settled(kind.seen(problem)), _seeded(kind, problem, settings.seed))
+
+
+def _seeded(kind: Architecture, problem: Problem, seed: int) -> Network[Any, Any]:
     with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(settings.seed)
-        return Origin(kind.settled(problem), kind.network(problem))
+        torch.default_generator.manual_seed(seed)
+        return kind.network(problem)
+
+
+def _form(kind: Architecture, layout: Layout, arrays: Sequence[Array]) -> str:
+    """The form that the user chose, or else the one that the first samples suit."""
+    if kind.form != "auto":
+        return kind.form
+    codec = codec_for(layout, kind, None)
+    if not (kind.may_scatter() and has_scattering_shape(codec.problem)):
+        return "literal"
+    samples = Samples.of(arrays, layout)
+    first = samples.read(next(samples.batches(range(len(samples)))))
+    speed, source, *targets = (widened(to_tensor(array)) for array in first)
+    coefficient, incident = codec.inputs([speed, source])
+    assert incident is not None
+    scatters = looks_like_scattering(coefficient.values, incident.values, codec.target(targets))
+    return "scattering" if scatters else "literal"
 
 
 def _trained(
@@ -75,11 +104,16 @@ def _trained(
     options = kind.model_dump() if kind else {}
     if settings.model not in (None, kind and kind.name) or options | settings.options != options:
         raise InputError(f"{start} sets the model and its options; leave those out")
-    with torch.random.fork_rng(devices=[]):
-        network = kind.network(codec_for(layout, kind, None).problem) if kind else own
+    network, problem = own, codec_for(layout, kind, trained).problem
+    if kind is not None:
+        kind = kind.grown(problem)
+        network = _seeded(kind, problem, settings.seed)
     assert network is not None
     try:
-        network.load_state_dict(trained.state_dict())
+        if kind is None:
+            network.load_state_dict(trained.state_dict())
+        else:
+            kind.adopt(network, trained)
     except RuntimeError:
         raise InputError(
             f"{start} takes {model.layout.describe()}, but these data are {layout.describe()}"

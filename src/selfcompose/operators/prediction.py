@@ -1,8 +1,9 @@
 """`predict`: a model's results for a whole data set, in memory or streamed to a file."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,13 +15,13 @@ from selfcompose.io.arrays import Values
 from selfcompose.io.files import PathLike
 from selfcompose.io.reading import require_not_an_input
 from selfcompose.io.writing import Writer, open_writer
-from selfcompose.operators.batches import finite_targets, map_batches
+from selfcompose.operators.batches import by_sample, finite_targets, map_batches
 from selfcompose.operators.checkpoint import load_operator
 from selfcompose.operators.data.keys import recall_inputs
 from selfcompose.operators.data.layout import Field, as_keys
 from selfcompose.operators.data.samples import Item, Samples
 from selfcompose.operators.data.torch_dataset import Pairs, open_pairs
-from selfcompose.operators.operator import Operator
+from selfcompose.operators.operator import Estimate, Operator, require_within
 from selfcompose.operators.ranges import extremes
 
 
@@ -30,6 +31,7 @@ def predict(
     output: PathLike | None = None,
     *,
     depth: int | None = None,
+    tolerance: float | None = None,
     resample: bool = False,
     extrapolate: bool = False,
     inputs: str | Sequence[str] = (),
@@ -43,8 +45,11 @@ def predict(
         model: A run's folder, a checkpoint, a shipped model's name, or an `Operator`.
         data: The inputs, in any form that `fit` takes. Targets beside them are passed over.
         output: A file to write, which holds each target under its key. A `.h5` or `.npy` file is
-            written as the work goes, so it may be larger than memory.
-        depth: The number of compositions, if not the model's own.
+            written as the work goes, so it may be larger than memory. Any but a `.npy` file also
+            holds each sample's `error_bound` and `depth_used`; see `Estimate`.
+        depth: The number of compositions, if not the model's own. Past the trained depths it is a
+            limit, and each sample stops once it has settled.
+        tolerance: In place of a depth, stop each sample once its error bound is within this.
         resample: Interpolate from and to another grid over the same domain.
         extrapolate: Accept inputs far outside the range of the training data.
         inputs: The inputs' keys, if they differ from those in training.
@@ -54,6 +59,10 @@ def predict(
 
     Returns:
         An array, or a dictionary of them if the model has several targets. With `output`, None.
+
+    Raises:
+        ConvergenceError: If some sample's bound does not reach `tolerance`. `output` is written
+            all the same.
 
     Example:
         ```python
@@ -65,8 +74,34 @@ def predict(
         pressure = selfcompose.predict("darcy-rough", permeability)
         ```
     """
+    return predicted(**locals()).arrays
+
+
+class Predicted(NamedTuple):
+    """The result of `predict`, with what the command line reports of it."""
+
+    arrays: Values | dict[str, Values] | None
+    error_bound: Tensor | None
+    depth_used: Tensor
+
+
+def predicted(
+    model: Operator | PathLike,
+    data: Pairs,
+    output: PathLike | None,
+    *,
+    depth: int | None = None,
+    tolerance: float | None = None,
+    resample: bool,
+    extrapolate: bool,
+    inputs: str | Sequence[str] = (),
+    overwrite: bool,
+    device: str,
+    progress: Progress,
+) -> Predicted:
     require_not_an_input(output, data)
     model = load_operator(model, device)
+    model.require_reachable(depth, tolerance)
     model = model.resampled() if resample else model
     layout, codec, names = model.layout, model.codec, model.codec.target_names
     if len(names) > 1 and Path(output or "").suffix.lower() == ".npy":
@@ -77,26 +112,34 @@ def predict(
     samples = codec.samples(recall_inputs(open_pairs(data), layout, as_keys(inputs)))
     ranges = {} if extrapolate else model.input_ranges
 
-    def run(items: list[Item], batch: list[Tensor]) -> dict[str, Tensor]:
-        """Store a batch's predictions, and return the extremes of its inputs."""
+    def run(items: list[Item], batch: list[Tensor]) -> tuple[dict[str, Tensor], Estimate]:
+        """Store a batch's predictions. Return the extremes of its inputs, and its bounds."""
         found = {}
         for field, array in zip(layout.inputs, batch, strict=True):
             if field.key in ranges:
                 found[field.key] = extremes(codec.pack(field, array).values)
                 ranges[field.key].require_near(field.key, found[field.key])
-        predictions = finite_targets(model(*batch, depth=depth, extrapolate=True), samples, items)
+        estimate = model.estimate(*batch, depth=depth, tolerance=tolerance, extrapolate=True)
+        predictions = finite_targets(estimate.prediction, samples, items)
         for store, values in zip(stores, predictions, strict=True):
             store.put(items, values.numpy(force=True))
-        return found
+        return found, replace(estimate, prediction={})
 
     with open_writer(output, names[0], overwrite) as writer:
         stores = [
             _Store(writer, *pair, samples) for pair in zip(names, layout.targets, strict=True)
         ]
         batches = map_batches(run, model, samples, range(len(samples)), progress)
+        bound, used = by_sample([estimate for _, estimate in batches], len(samples))
         for key, known in ranges.items():
-            known.require_not_faint(key, torch.cat([found[key] for found in batches]))
-    return codec.named([writer.arrays[name] for name in names]) if output is None else None
+            known.require_not_faint(key, torch.cat([found[key] for found, _ in batches]))
+        for key, values in (("error_bound", bound), ("depth_used", used)):
+            if values is not None and key not in names:
+                writer.put(key, values.numpy())
+    if tolerance is not None:
+        require_within(bound, tolerance, f". {output} holds all predictions" if output else "")
+    arrays = codec.named([writer.arrays[name] for name in names]) if output is None else None
+    return Predicted(arrays, bound, used)
 
 
 class _Store:

@@ -9,11 +9,12 @@ from pydantic import Field, field_validator, model_validator
 
 from selfcompose.core.errors import InputError, validating
 from selfcompose.io.text import read_text
-from selfcompose.operators.data.layout import Reading
+from selfcompose.operators.data.layout import Keys, Reading
 from selfcompose.operators.registry import stored_options
 from selfcompose.training.settings import BUDGETS, Settings
 
-type LossName = Literal["h1+l2", "h1", "l2", "banded-h1", "mse"]
+type LossName = Literal["h1+l2", "h1", "l2", "log-l2", "banded-h1", "mse"]
+type Symmetry = Literal["auto", "none", "flips", "all"]
 OWN_LOSS = "your own"
 """Stands for a function, since a saved run holds no code."""
 
@@ -24,7 +25,10 @@ class FitSettings(Settings, Reading):
     model: str | None = None
     options: dict[str, Any] = Field(default_factory=dict)
     start: str | None = None
-    loss: Literal["h1+l2", "h1", "l2", "banded-h1", "mse", "your own"] = "h1+l2"
+    loss: Literal["h1+l2", "h1", "l2", "log-l2", "banded-h1", "mse", "your own"] = "h1+l2"
+    gradient_depth: int | None = Field(None, gt=0)
+    symmetry: Symmetry = "auto"
+    vectors: Keys | None = None
     batch_size: int | None = Field(None, gt=0)
     recompute: bool = False
     validation_share: float = Field(0.1, gt=0, lt=1)
@@ -35,6 +39,8 @@ class FitSettings(Settings, Reading):
         if fields["model"] is not None:
             options = stored_options(fields["model"], fields["options"], version)
             fields = {**fields, "options": options}
+        if version == 1:
+            fields = {**fields, "symmetry": "none"}
         return super().stored(fields, version)
 
     def changes_from(self, saved: Self) -> dict[str, Any]:

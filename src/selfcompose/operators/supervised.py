@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from copy import deepcopy
-from dataclasses import replace
-from functools import lru_cache
+from dataclasses import asdict, replace
+from functools import lru_cache, partial
 from math import ceil, prod
 from typing import Any
 
@@ -15,14 +15,18 @@ from selfcompose.core.errors import InputError
 from selfcompose.core.network import Network
 from selfcompose.core.tensors import to_tensor, widened
 from selfcompose.io.arrays import fingerprint
-from selfcompose.operators.codec import Codec
+from selfcompose.operators import symmetry
+from selfcompose.operators.codec import Batch, Codec
 from selfcompose.operators.data.samples import Item, Samples
 from selfcompose.operators.data.split import Split, split_by_medium
 from selfcompose.operators.losses import WeightedErrors
-from selfcompose.operators.normalisation import Batch, Normalisation
+from selfcompose.operators.normalisation import Normalisation
 from selfcompose.operators.ranges import InputRange, extremes
 from selfcompose.operators.settings import FitSettings
+from selfcompose.operators.symmetry import Symmetries
 from selfcompose.training.distributed import ProcessGroup, Shard
+from selfcompose.training.record import Record
+from selfcompose.training.schedule import gradient_window
 
 type Loss = Callable[[Any, Any], Tensor]
 """A user's own loss, from a batch of predictions and their targets to one number."""
@@ -36,6 +40,11 @@ _SOURCES_PER_MEDIUM = 4
 """So many of a medium's sources go into a batch together, and share the work on the medium."""
 _TYPICAL_SAMPLES = 64
 """So many samples, spread over the training set, show a target's typical size."""
+_PROOF_AFTER, _LEARNED = 0.08, 0.5
+"""Symmetries are tested after this share of the training, once the error has fallen to that share
+of the untrained one. The model then knows enough to fail on a false one, and is not overfit."""
+_MIRRORED_UNTIL = 0.9
+"""The rest of the training has no mirror images, in case an asymmetry was too small to find."""
 
 
 class Supervised:
@@ -53,6 +62,12 @@ class Supervised:
         """Without `validation`, some of `samples` are held out."""
         self.samples, self.codec, self.seed = samples, codec, settings.seed
         self.device, self.own_loss = group.device, own_loss
+        self.gradient_depth, self.vectors = settings.gradient_depth, settings.vectors
+        # A loss of the user's own may weigh one side of the grid more than the other.
+        self.symmetry = "none" if own_loss and settings.symmetry == "auto" else settings.symmetry
+        self.symmetries = Symmetries((), symmetry.vector_channels(codec, self.vectors or ()))
+        if self.symmetry in ("flips", "all"):
+            self.symmetries = symmetry.declared(codec, self.symmetry, self.vectors)
         if validation is None:
             self.split = split_by_medium(
                 samples, settings.validation_share, settings.max_validation, settings.seed
@@ -86,17 +101,11 @@ class Supervised:
 
     def read(self, items: Sequence[Item], samples: Samples | None = None) -> Batch:
         """Packed, in double precision. By default the items are those of the training file."""
-        inputs, targets = self._arrays(items, samples)
-        coefficient, source = self.codec.inputs(inputs)
-        return coefficient.values, source and source.values, self.codec.target(targets)
+        return self.codec.pairs(self._arrays(items, samples))
 
-    def _arrays(
-        self, items: Sequence[Item], samples: Samples | None = None
-    ) -> tuple[list[Tensor], list[Tensor]]:
+    def _arrays(self, items: Sequence[Item], samples: Samples | None = None) -> list[Tensor]:
         stored = (self.samples if samples is None else samples).read(items)
-        arrays = [widened(to_tensor(array, self.device)) for array in stored]
-        count = len(self.codec.layout.inputs)
-        return arrays[:count], arrays[count:]
+        return [widened(to_tensor(array, self.device)) for array in stored]
 
     def input_ranges(self, count: int) -> dict[str, InputRange]:
         """Of the first `count` inputs, over all samples."""
@@ -122,20 +131,39 @@ class Supervised:
         if before < self.errors(network, trained_depths[-1:], Shard()):
             network.load_state_dict(weights)
 
+    def review(self, network: Network[Any, Any], record: Record, done: float) -> None:
+        """Decide which mirror images the next steps train on, unless the user has."""
+        if self.symmetry != "auto":
+            return
+        errors = [check.validation_error for check in record.checks]
+        has_learned = bool(errors) and errors[-1] < _LEARNED * (record.untrained_error or 0)
+        if "mirrors" not in record.findings and done >= _PROOF_AFTER and has_learned:
+            rows, depths = self.split.validation, [record.checks[-1].depth]
+            found = symmetry.proven(
+                self.codec, self.vectors, lambda change: self._errors(network, depths, rows, change)
+            )
+            record.findings |= asdict(found)
+        self.symmetries = Symmetries(**record.findings if done < _MIRRORED_UNTIL else {})
+
     def losses(
         self, network: Network[Any, Any], step: int, depths: Sequence[int], shard: Shard
     ) -> list[Tensor]:
         epoch, index = divmod(step, self.steps_per_epoch)
         order, size = _shuffled(self.seed, epoch, len(self.items)), self.items_per_batch
         chosen, weight = shard.of(order[index * size : (index + 1) * size])
-        inputs, targets = self._arrays([self.items[i] for i in chosen])
-        coefficient, source = self.codec.inputs(inputs)
-        solutions = network.prepare(coefficient.values).at_depths(source and source.values, depths)
+        arrays = self._arrays([self.items[i] for i in chosen])
+        # Every shard of a step draws the same, so that their sum is the step of one process.
+        rng = np.random.default_rng([self.seed, step, 1])
+        coefficient, source, target = self.symmetries.draw(self.codec.pairs(arrays), rng)
+        gradient_depth = None if network.fixed_depth else self.gradient_depth
+        warm_up, depths = gradient_window(depths, gradient_depth, rng)
+        solutions = network.prepare(coefficient).warmed_up(warm_up).at_depths(source, depths)
         if self.own_loss is None:
-            losses = self.weighted.losses(solutions, self.codec.target(targets))
+            losses = self.weighted.losses(solutions, target)
         else:
-            predictions = (self.codec.unpack(u, source or coefficient) for u in solutions)
-            losses = [self._own_loss(self.own_loss, found, targets) for found in predictions]
+            packed = self.codec.inputs(arrays[: len(self.codec.layout.inputs)])
+            unpack = partial(self.codec.unpack, like=packed[1] or packed[0])
+            losses = [self._own_loss(self.own_loss, unpack(u), unpack(target)) for u in solutions]
         return [weight * loss for loss in losses]
 
     def _own_loss(self, loss: Loss, predictions: list[Tensor], targets: list[Tensor]) -> Tensor:
@@ -151,12 +179,22 @@ class Supervised:
         self, network: Network[Any, Any], depths: Sequence[int], shard: Shard
     ) -> list[float]:
         rows, weight = shard.of(self.split.validation)
+        return (weight * self._errors(network, depths, rows).mean(dim=0)).tolist()
+
+    def _errors(
+        self,
+        network: Network[Any, Any],
+        depths: Sequence[int],
+        rows: Sequence[int],
+        change: Callable[[Batch], Batch] = lambda batch: batch,
+    ) -> Tensor:
+        """By (sample, depth), each the mean over the sample's sources."""
         errors = []
         for items in self.validation.batches(rows):
-            coefficient, source, target = self.read(items, self.validation)
+            coefficient, source, target = change(self.read(items, self.validation))
             solutions = network.prepare(coefficient).at_depths(source, depths)
             errors.append(self.weighted.relative_l2(solutions, target))
-        return (weight * torch.cat(errors).mean(dim=0)).tolist()
+        return torch.cat(errors).view(len(rows), -1, len(depths)).mean(dim=1)
 
 
 @lru_cache(maxsize=1)

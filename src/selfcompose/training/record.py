@@ -1,5 +1,7 @@
 """Where a run stands. With the weights and the optimiser's state, this is all a resume needs."""
 
+from typing import Any
+
 from pydantic import BaseModel, SerializeAsAny
 
 from selfcompose.training.settings import Settings
@@ -56,6 +58,8 @@ class Record(BaseModel):
     """The norm of the first gradient, by which all are divided."""
     loss_sum: float = 0.0
     """Over the steps since the last check."""
+    findings: dict[str, Any] = {}
+    """What the task has found out about its data."""
     finished: str | None = None
     """Why the run ended."""
 

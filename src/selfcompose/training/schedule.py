@@ -1,7 +1,10 @@
 """When a stage ends, and the learning rate on the way there."""
 
+from collections.abc import Sequence
 from math import cos, pi
 from typing import Protocol
+
+import numpy as np
 
 from selfcompose.training.record import Record
 from selfcompose.training.settings import Settings
@@ -17,6 +20,8 @@ So the deepest stage gets most. This and the next were set by trial on generated
 """
 _KEPT_STAGE_POWER = 2
 """The same, when each stage keeps weights of its own and so must train them fully."""
+_DEEPEST_SHARE = 0.0
+"""The share of the steps whose window of gradients is put at the end. The rest are at random."""
 
 _PLATEAU_CHECKS, _PLATEAU_GAIN = 3, 0.05
 """With no budget, the error has levelled off when so many checks gain less than this share."""
@@ -24,6 +29,21 @@ _MOST_STEPS, _MOST_EPOCHS = 3000, 10
 """With no budget, a stage is taken to have levelled off after the longer of these."""
 _COOLDOWN_SHARE = 0.5
 """A stage that has levelled off lowers its rate to zero over this share of its steps so far."""
+
+
+def gradient_window(
+    depths: Sequence[int], gradient_depth: int | None, rng: np.random.Generator
+) -> tuple[int, Sequence[int]]:
+    """How many compositions of one step go without gradients, and the depths that get a loss.
+
+    The window of compositions with gradients ends at a random one of `depths`. So the block learns
+    to improve every state that it will meet, at the cost of a shallow network.
+    """
+    if gradient_depth is None or gradient_depth >= depths[-1]:
+        return 0, depths
+    ends = [depth for depth in depths if depth >= gradient_depth]
+    end = ends[-1] if rng.random() < _DEEPEST_SHARE else ends[rng.integers(len(ends))]
+    return end - gradient_depth, [depth for depth in depths if end - gradient_depth < depth <= end]
 
 
 class Schedule(Protocol):

@@ -6,6 +6,7 @@ from typing import Protocol
 from torch import Tensor, nn
 
 from selfcompose.training.distributed import Shard
+from selfcompose.training.record import Record
 
 
 class Task[Model: nn.Module](Protocol):
@@ -18,7 +19,13 @@ class Task[Model: nn.Module](Protocol):
     def losses(
         self, network: Model, step: int, depths: Sequence[int], shard: Shard, /
     ) -> list[Tensor]:
-        """The loss at each of `depths`, on a batch that depends on `step` alone."""
+        """The loss at some of `depths`, deepest last, on a batch that depends on `step` alone."""
+
+    def review(self, network: Model, record: Record, done: float, /) -> None:
+        """Called at the start and after each check, with the share of the training that is done.
+
+        What a task finds out here it keeps in `record.findings`, so that a resumed run knows it.
+        """
 
     def errors(self, network: Model, depths: Sequence[int], shard: Shard, /) -> list[float]:
         """The validation error at each of `depths`."""

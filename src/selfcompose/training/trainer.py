@@ -19,7 +19,7 @@ from selfcompose.core.progress import Progress, silent
 from selfcompose.training.distributed import Backpropagation, ProcessGroup, Shard
 from selfcompose.training.optimizers import make_optimizer
 from selfcompose.training.record import Check, Record, StageResult
-from selfcompose.training.schedule import schedule_for
+from selfcompose.training.schedule import Schedule, schedule_for
 from selfcompose.training.task import Task
 
 type Weights = dict[str, Tensor]
@@ -77,6 +77,7 @@ class Trainer[Model: nn.Module]:
         with torch.random.fork_rng(devices=[self.device] * (self.device.type == "cuda")):
             if record.untrained_error is None:
                 record.untrained_error = self._errors([record.depth])[0]
+            self._review(schedule)
             while record.finished is None:
                 self._step(backpropagate, record.settings.learning_rate * schedule.rate(record))
                 record.now.step += 1
@@ -88,6 +89,7 @@ class Trainer[Model: nn.Module]:
                     schedule.observe(record)
                     if over or check.validation_error <= (record.settings.target_error or 0):
                         self._end_stage()
+                    self._review(schedule)
                     if on_check:
                         on_check(check)
 
@@ -160,6 +162,12 @@ class Trainer[Model: nn.Module]:
         averaged = cast("Model", self.average.module)
         with torch.autocast(self.device.type, torch.bfloat16, bfloat16):
             return self.group.sum(self.task.errors(averaged, depths, *self.group.shards()))
+
+    @torch.no_grad()
+    def _review(self, schedule: Schedule) -> None:
+        if self.record.finished is None:
+            averaged = cast("Model", self.average.module)
+            self.task.review(averaged, self.record, schedule.fraction_done(self.record))
 
     def _check(self) -> Check:
         """Measure the validation error, keep the weights if they are the best, and log it."""

@@ -9,6 +9,7 @@ from torch import Tensor
 from selfcompose.core import loop
 from selfcompose.core.krylov import norm
 from selfcompose.training.distributed import Shard
+from selfcompose.training.record import Record
 from selfcompose.ultrasound.media import Media
 from selfcompose.ultrasound.model import WaveModel
 from selfcompose.ultrasound.waves.iteration import Context, WaveIteration, field_error
@@ -59,6 +60,9 @@ class LabelFree:
             for row, frequency in zip(rows, np.linspace(*self.band, len(rows)), strict=True)
         ]
         return (_FLOOR / shard.count * torch.stack(logs).mean(dim=0).exp()).tolist()
+
+    def review(self, model: WaveModel, record: Record, done: float) -> None:
+        """The cases are drawn in the same way throughout."""
 
     def _case(
         self, rng: np.random.Generator, row: int, frequency: float

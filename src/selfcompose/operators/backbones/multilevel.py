@@ -19,6 +19,6 @@ class Multilevel(Architecture):
     def settled(self, problem: Problem) -> Self:
         return self.model_copy(update={"levels": self.levels_on(problem.grid)})
 
-    def levels_on(self, grid: tuple[int, ...]) -> int:
-        halvings = (-(-max(grid) // _COARSEST_SIDE) - 1).bit_length()
+    def levels_on(self, grid: tuple[int, ...], coarsest_side: int = _COARSEST_SIDE) -> int:
+        halvings = (-(-max(grid) // coarsest_side) - 1).bit_length()
         return self.levels or min(1 + halvings, self.most_levels)

@@ -35,6 +35,7 @@ class Unshared(SelfComposing[tuple[Tensor, int]]):
     """
 
     backbone: nn.ModuleList
+    fixed_depth = True
 
     def __init__(self, lift: nn.Module, blocks: list[nn.Module], project: nn.Module) -> None:
         super().__init__(lift, nn.ModuleList(blocks), project, depth=len(blocks))

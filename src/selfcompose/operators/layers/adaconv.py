@@ -1,39 +1,81 @@
 """Adaptive convolution, the paper's equation 52."""
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
-from selfcompose.operators.layers.convolution import Convolution
+from selfcompose.operators.layers.convolution import Convolution, Pointwise
+
+_PHASE_GATE_WIDTH = 16
+"""The hidden channels of a complex gate. It was set by trial on generated ultrasound data."""
+
+type Linear = Callable[[Tensor], Tensor]
+"""A linear map of fields."""
 
 
 class AdaConv(nn.Module):
-    """`MLP(Filter_k * k) ⊙ (Filter_x * x)`: nonlinear in the medium k, linear in the field x."""
+    """`MLP(Filter_k * k) ⊙ (Filter_x * x)`: nonlinear in the medium k, linear in the field x.
+
+    Args:
+        dims: The axes of the grid.
+        medium: The channels of k.
+        width: The channels of x, where a complex one counts as two.
+        is_complex: Whether x is complex.
+        shifts_phase: Whether the gate is complex too. A slower medium delays a wave, which the
+            paper's real gate cannot express.
+        initial_gate: The value near which the gate starts.
+    """
 
     def __init__(
-        self, dims: int, medium: int, width: int, *, is_complex: bool, initial_gate: float = 1.0
+        self,
+        dims: int,
+        medium: int,
+        width: int,
+        *,
+        is_complex: bool,
+        shifts_phase: bool = False,
+        initial_gate: float = 1.0,
     ) -> None:
         super().__init__()
+        self.shifts_phase = shifts_phase
         self.filter = Convolution(dims, width, width, is_complex=is_complex)
-        last = Convolution(dims, width, width // 2 if is_complex else width, 1, bias=True)
+        hidden = _PHASE_GATE_WIDTH if shifts_phase else width
+        last = Pointwise(dims, hidden, width // 2 if is_complex and not shifts_phase else width)
         assert last.bias is not None
-        nn.init.constant_(last.bias, initial_gate)
+        nn.init.zeros_(last.bias)
+        nn.init.constant_(last.bias[:: 1 + shifts_phase], initial_gate)
         self.gating = nn.Sequential(
-            Convolution(dims, medium, width, bias=True),
-            Convolution(dims, width, width, 1, bias=True),
+            Convolution(dims, medium, hidden, bias=True),
+            nn.Identity() if shifts_phase else Pointwise(dims, hidden, hidden),
             nn.GELU(),
             last,
         )
 
-    def gate(self, medium: Tensor) -> Tensor:
-        """The medium's half, which every source and composition shares."""
-        gate: Tensor = self.gating(medium)
-        # A field's real and imaginary parts share a gate, which keeps the product complex-linear.
-        return torch.cat([gate, gate], dim=1) if self.filter.is_complex else gate
-
-    def forward(self, gate: Tensor, fields: Tensor) -> Tensor:
-        return gated(gate, self.filter(fields))
+    def prepare(self, medium: Tensor) -> Linear:
+        """The layer in one batch of media, which all their sources and compositions share."""
+        gate, convolve = self.gating(medium), partial(self.filter, kernel=self.filter.kernel())
+        if self.shifts_phase:
+            gate = _as_complex(gate)
+            return lambda fields: _as_real(gated(gate, _as_complex(convolve(fields))))
+        if self.filter.is_complex:
+            # Real and imaginary parts share a gate, which keeps the product complex-linear.
+            gate = gate.repeat_interleave(2, dim=1)
+        return lambda fields: gated(gate, convolve(fields))
 
 
 def gated(gate: Tensor, fields: Tensor) -> Tensor:
     """`fields` holds each medium's sources one after another along its first axis."""
     return (fields.unflatten(0, (gate.shape[0], -1)) * gate.unsqueeze(1)).flatten(0, 1)
+
+
+def _as_complex(fields: Tensor) -> Tensor:
+    """Shaped (sample, *grid, channel). With the channels last in memory, nothing is copied."""
+    # torch has no complex numbers in bfloat16.
+    pairs = fields.to(torch.promote_types(fields.dtype, torch.float32)).movedim(1, -1)
+    return torch.view_as_complex(pairs.contiguous().unflatten(-1, (-1, 2)))
+
+
+def _as_real(fields: Tensor) -> Tensor:
+    return torch.view_as_real(fields).flatten(-2).movedim(-1, 1)

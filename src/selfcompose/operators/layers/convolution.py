@@ -27,8 +27,9 @@ crash. Coarse levels are small, so their precision costs no time.
 class _Filter(nn.Module):
     """A bank of kernels.
 
-    A complex bank acts on fields stored as their real parts followed by their imaginary parts,
-    and is linear over the complex numbers. Channel counts include both parts.
+    A complex bank is linear over the complex numbers. Its fields hold each channel's real part and
+    then its imaginary part, and channel counts include both. Building its real kernel takes time,
+    so a caller that applies it often may build that once, and pass it as `kernel`.
     """
 
     periodic = False
@@ -48,21 +49,25 @@ class _Filter(nn.Module):
             kernels = kernels[..., None] * torch.tensor(_LINEAR_TAPS[self.weight.shape[-1]])
         self.weight.copy_(kernels)
 
-    def convolve(self, function: Callable[..., Tensor], fields: Tensor, *arguments: Any) -> Tensor:
+    def convolve(
+        self, function: Callable[..., Tensor], fields: Tensor, kernel: Tensor | None, *rest: Any
+    ) -> Tensor:
         """One of torch's convolutions with this bank, in a precision that is safe on this grid."""
+        kernel = self.kernel() if kernel is None else kernel
         narrowest = max(_NARROWEST_IN_BFLOAT16, self.reach)
         if torch.is_autocast_enabled("cpu") and fields.is_cpu and min(fields.shape[2:]) < narrowest:
             with torch.autocast("cpu", enabled=False):
-                result = function(fields.to(self.weight.dtype), self.kernel(), *arguments)
+                result = function(fields.to(self.weight.dtype), kernel, *rest)
             return result.to(torch.get_autocast_dtype("cpu"))
-        return function(fields, self.kernel(), *arguments)
+        return function(fields, kernel, *rest)
 
     def kernel(self) -> Tensor:
         """The weights as one real bank."""
         if not self.is_complex:
             return self.weight
         real, imaginary = self.weight.chunk(2)
-        return torch.cat([self.weight, torch.cat([-imaginary, real])], dim=1)
+        rows = torch.stack([real, -imaginary], dim=2), torch.stack([imaginary, real], dim=2)
+        return torch.stack(rows, dim=1).flatten(2, 3).flatten(0, 1)
 
 
 class Convolution(_Filter):
@@ -86,12 +91,14 @@ class Convolution(_Filter):
         bound = (inputs * size**dims) ** -0.5
         self.bias = nn.Parameter(torch.empty(outputs).uniform_(-bound, bound)) if bias else None
 
-    def forward(self, fields: Tensor) -> Tensor:
+    def forward(self, fields: Tensor, kernel: Tensor | None = None) -> Tensor:
         padding = self.padding
+        if self.reach % 2 == 0:
+            fields = pad_to_multiple(fields, self.stride)
         if self.periodic and padding:
             fields, padding = _wrap(fields, padding), 0
         return self.convolve(
-            _CONVOLVE[self.dims], fields, self.bias, self.stride, padding, self.dilation
+            _CONVOLVE[self.dims], fields, kernel, self.bias, self.stride, padding, self.dilation
         )
 
 
@@ -104,9 +111,11 @@ class Prolongation(_Filter):
         super().__init__(dims, inputs, outputs, size, is_complex)
         self.output_padding = size % 2
 
-    def forward(self, fields: Tensor, grid: Sequence[int]) -> Tensor:
+    def forward(self, fields: Tensor, grid: Sequence[int], kernel: Tensor | None = None) -> Tensor:
         fields, padding = (_wrap(fields, 1), 3) if self.periodic else (fields, 1)
-        fine = self.convolve(_TRANSPOSED[self.dims], fields, None, 2, padding, self.output_padding)
+        fine = self.convolve(
+            _TRANSPOSED[self.dims], fields, kernel, None, 2, padding, self.output_padding
+        )
         return crop(fine, grid)
 
 
@@ -120,23 +129,33 @@ class Pointwise(Convolution):
     ) -> None:
         super().__init__(dims, inputs, outputs, 1, bias=bias, is_complex=is_complex)
 
-    def forward(self, fields: Tensor) -> Tensor:
+    def forward(self, fields: Tensor, kernel: Tensor | None = None) -> Tensor:
         if not self.channels_last:
-            return super().forward(fields)
-        matrix = self.kernel().flatten(1)
+            return super().forward(fields, kernel)
+        matrix = (self.kernel() if kernel is None else kernel).flatten(1)
         return functional.linear(fields.movedim(1, -1), matrix, self.bias).movedim(-1, 1)
 
 
 class Readout(Pointwise):
     """The last layer. It stays in full precision, as its rounding is the output's."""
 
-    def forward(self, fields: Tensor) -> Tensor:
+    def forward(self, fields: Tensor, kernel: Tensor | None = None) -> Tensor:
         with torch.autocast(fields.device.type, enabled=False):
-            return super().forward(fields.to(self.weight.dtype))
+            return super().forward(fields.to(self.weight.dtype), kernel)
+
+
+def interleaved(fields: Tensor) -> Tensor:
+    """From all real parts and then all imaginary ones, to the order that a complex bank takes."""
+    return fields.unflatten(1, (2, -1)).transpose(1, 2).flatten(1, 2)
+
+
+def separated(fields: Tensor) -> Tensor:
+    """The inverse of `interleaved`."""
+    return fields.unflatten(1, (-1, 2)).transpose(1, 2).flatten(1, 2)
 
 
 def crop(fields: Tensor, grid: Sequence[int]) -> Tensor:
-    return fields[:, :, *map(slice, grid)]
+    return fields if fields.shape[2:] == tuple(grid) else fields[:, :, *map(slice, grid)]
 
 
 def pad_to_multiple(fields: Tensor, multiple: int) -> Tensor:
@@ -145,9 +164,11 @@ def pad_to_multiple(fields: Tensor, multiple: int) -> Tensor:
     return functional.pad(fields, sides) if any(sides) else fields
 
 
-def average_down(fields: Tensor, periodic: bool = False) -> Tensor:
-    """Average onto the points of a stride-2 restriction."""
+def average_down(fields: Tensor, periodic: bool = False, size: int = 3) -> Tensor:
+    """Average onto the points of a stride-2 restriction whose kernel has this size."""
     dims = fields.ndim - 2
+    if size % 2 == 0:
+        return _AVERAGE[dims](pad_to_multiple(fields, 2), 2)
     # Replicating the edge first also serves axes shorter than the window.
     padded = functional.pad(fields, [1, 1] * dims, mode="circular" if periodic else "replicate")
     return _AVERAGE[dims](padded, 3, 2)

@@ -1,0 +1,166 @@
+"""Mirror images of training pairs. Where the equation has the symmetry, each is a new true pair."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from selfcompose.core.errors import InputError, keyword
+from selfcompose.operators.codec import Batch, Codec
+
+_LEAST_SAMPLES = 8
+"""Fewer validation samples than this prove nothing."""
+_SIGNIFICANT = 2.5
+"""Mirror images are rejected if their errors are greater by so many standard errors."""
+_NEGLIGIBLE, _TOO_UNSURE = 0.02, 0.08
+"""A rise of the error by the first share rejects nothing, and a standard error of the second share
+proves nothing. An asymmetry that passes is then a small part of the error, early in training."""
+
+type Mirror = tuple[int, ...]
+"""One axis of the grid to flip, or two to exchange."""
+type Vector = tuple[int, list[int]]
+"""Which tensor of a batch holds a vector, and the channel of its component along each axis."""
+
+
+@dataclass(frozen=True)
+class Symmetries:
+    """The mirrors that the data obey, and the channels that turn with the grid."""
+
+    mirrors: Sequence[Mirror] = ()
+    vectors: Sequence[Vector] = ()
+
+    def draw(self, batch: Batch, rng: np.random.Generator) -> Batch:
+        """A random mirror image. On a square, all eight are equally likely."""
+        for mirror in self.mirrors:
+            batch = self.image(batch, mirror) if rng.integers(2) else batch
+        return batch
+
+    def image(self, batch: Batch, mirror: Mirror) -> Batch:
+        coefficient, source, target = batch
+        return (
+            self._mirrored(coefficient, 0, mirror),
+            None if source is None else self._mirrored(source, 1, mirror),
+            self._mirrored(target, 2, mirror),
+        )
+
+    def _mirrored(self, fields: Tensor, place: int, mirror: Mirror) -> Tensor:
+        if len(mirror) == 1:
+            image = fields.flip(2 + mirror[0])
+        else:
+            image = fields.transpose(2 + mirror[0], 2 + mirror[1])
+            image = image.clone(memory_format=torch.contiguous_format)
+        for where, components in self.vectors:
+            if where == place:
+                channels = [components[axis] for axis in mirror]
+                image[:, channels] = image[:, channels[::-1]] * (-1 if len(mirror) == 1 else 1)
+        return image
+
+
+def mirrors_of(grid: Sequence[int]) -> list[Mirror]:
+    """A flip of each axis, and then an exchange of each two that are equally long."""
+    axes = range(len(grid))
+    return [*combinations(axes, 1), *(m for m in combinations(axes, 2) if grid[m[0]] == grid[m[1]])]
+
+
+def declared(codec: Codec, symmetry: str, vectors: Sequence[str] | None) -> Symmetries:
+    """What the user vouches for, with `symmetry` either `flips` or `all`."""
+    if vectors is None and (unclear := _possible_vectors(codec)):
+        raise InputError(
+            f"'{unclear[0]}' has a channel for each axis, so it may be a vector, which a mirror "
+            f"must turn. Pass {keyword('vectors', unclear[0])} if it is, and "
+            f"{keyword('vectors', 'none')} if not"
+        )
+    mirrors = [m for m in mirrors_of(codec.layout.grid) if symmetry == "all" or len(m) == 1]
+    return Symmetries(mirrors, vector_channels(codec, vectors or ()))
+
+
+def proven(
+    codec: Codec,
+    vectors: Sequence[str] | None,
+    errors: Callable[[Callable[[Batch], Batch]], Tensor],
+) -> Symmetries:
+    """The mirrors under which a model's errors on held-out samples do not rise.
+
+    If the data have a symmetry, mirror images are drawn from the same law as the samples, and so
+    have the same mean error under any model. If not, what a model has learned fails on them.
+
+    Args:
+        codec: Describes the data.
+        vectors: The keys that the user called vectors, or None to try those that may be.
+        errors: Each validation sample's error, after a change to its batch. The model must have
+            been trained with no mirror images.
+    """
+    plain = errors(lambda batch: batch)
+    if len(plain) < _LEAST_SAMPLES:
+        return Symmetries()
+    found = []
+    for reading in _readings(codec, vectors):
+        trial, passed = Symmetries((), reading), list[Mirror]()
+        for mirror in mirrors_of(codec.layout.grid):
+            # An exchange of two axes would turn the flip of one into that of the other.
+            if len({(axis,) in passed for axis in mirror}) > 1:
+                continue
+            rise = (errors(partial(trial.image, mirror=mirror)) / plain).log()
+            doubt = rise.std().item() / len(rise) ** 0.5
+            if doubt < _TOO_UNSURE and rise.mean() < max(_NEGLIGIBLE, _SIGNIFICANT * doubt):
+                passed.append(mirror)
+        found.append(Symmetries(passed, reading))
+    return max(found, key=lambda symmetries: len(symmetries.mirrors))
+
+
+def vector_channels(codec: Codec, vectors: Sequence[str]) -> list[Vector]:
+    """Each of `vectors` is the key of all components, or their keys with commas between."""
+    places, dims, found = _places(codec), len(codec.layout.grid), []
+    for name in vectors:
+        if name == "none":
+            continue
+        keys = [name] if name in places else [key.strip() for key in name.split(",")]
+        if unknown := [key for key in keys if key not in places]:
+            raise InputError(f"the vector '{unknown[0]}' is none of {', '.join(places)}")
+        where = {places[key][0] for key in keys}
+        parts = [places[key][1] for key in keys]
+        if len(where) > 1 or {len(part[0]) * len(keys) for part in parts} != {dims}:
+            raise InputError(
+                f"the vector '{name}' needs one component for each of the {dims} axes, all among "
+                "the inputs or all among the targets"
+            )
+        for channels in zip(*parts, strict=False):
+            found.append((min(where), [channel for some in channels for channel in some]))
+    return found
+
+
+def _readings(codec: Codec, vectors: Sequence[str] | None) -> Iterator[list[Vector]]:
+    """The ways in which channels may turn. Components may also come in the axes' reverse order."""
+    turning = vector_channels(codec, _possible_vectors(codec) if vectors is None else vectors)
+    if vectors is None or not turning:
+        yield []
+    if turning:
+        yield turning
+        yield [(where, channels[::-1]) for where, channels in turning]
+
+
+def _possible_vectors(codec: Codec) -> list[str]:
+    dims = len(codec.layout.grid)
+    return [field.key for field in codec.layout.fields if field.channels == dims > 1]
+
+
+def _places(codec: Codec) -> dict[str, tuple[int, list[list[int]]]]:
+    """By key, which tensor of a batch holds a field, and its real and any imaginary channels."""
+    layout, first = codec.layout, 0
+    spans = {}
+    for field in layout.inputs:
+        where = int(codec.has_source and field is layout.inputs[-1])
+        field, first = (codec.source_field, 0) if where else (field, first)
+        count = field.channels * (1 + field.is_complex)
+        spans[field.key] = where, field.channels, list(range(first, first + count))
+        first += count
+    for field, channels in zip(layout.targets, codec.target_channels, strict=True):
+        spans[field.key] = 2, field.channels, channels
+    return {
+        key: (where, [channels[i : i + size] for i in range(0, len(channels), size)])
+        for key, (where, size, channels) in spans.items()
+    }
