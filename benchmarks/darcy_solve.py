@@ -17,6 +17,7 @@ from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
 import selfcompose
+from selfcompose.cli.tuning import keep_freed_memory
 from selfcompose.darcy.datasets import multiscale
 
 TOLERANCE, PATIENCE = 1e-6, 12
@@ -57,6 +58,7 @@ def seconds_to(
 
 
 if __name__ == "__main__":
+    keep_freed_memory()
     for side, dims in ((256, 2), (1024, 2), (96, 3)):
         for kind in ("two-phase", "multiscale", "log-normal", "channels"):
             a = coefficient(kind, side, dims)

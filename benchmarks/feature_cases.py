@@ -62,7 +62,7 @@ def prepare() -> None:
         pairs = partial(selfcompose.generate, "darcy-rough", resolution=size["side"])
         pairs(f"pairs-{name}.h5", size["samples"], seed=TEST_SEED)
         pairs(f"few-{name}.h5", 4)
-        selfcompose.fit(None, f"few-{name}.h5", f"model-{name}", epochs=1, depths=5)
+        selfcompose.fit("unet-self", f"few-{name}.h5", f"model-{name}", epochs=1, depths=5)
         np.save(f"map-{name}.npy", coefficient("log-normal", *size["solve"]))
         np.save(f"speed-{name}.npy", breast_phantom(rng, "heterogeneous", size["breast"]))
         selfcompose.simulate(f"speed-{name}.npy", f"ring-{name}.h5", **scan(size))
@@ -112,7 +112,7 @@ def _cases(name: str, size: dict) -> dict[str, Case]:
         ),
         "train": Case(
             f"train own-{name}.npz -o out/run --epochs 2 --depths 1-5",
-            partial(selfcompose.fit, None, f"own-{name}.npz", epochs=2, depths="1-5"),
+            partial(selfcompose.fit, "unet-self", f"own-{name}.npz", epochs=2, depths="1-5"),
         ),
         "evaluate": Case(f"evaluate {model} {pairs}", partial(selfcompose.evaluate, model, pairs)),
         "predict": Case(

@@ -1,10 +1,10 @@
 """Every feature, through the command line and through Python, on a small and a large input.
 
-Python's time is that of a second call, and the command line's includes start-up. `ratio` is the
-peer's time over Python's, so more is better. Where there is no peer, `over_bound` is Python's time
-over that of a bound, so less is better. The usual bound is the time inside torch's convolutions,
-products, factorisations and FFTs on one core, over the number of cores. `two_cores` is the gain
-over one core.
+Python's time is that of a second call, with the allocator set as the command line sets it. The
+command line's time includes start-up. `ratio` is the peer's time over Python's, so more is better.
+Where there is no peer, `over_bound` is Python's time over that of a bound, so less is better. The
+usual bound is the time inside torch's convolutions, products, factorisations and FFTs on one core,
+over the number of cores. `two_cores` is the gain over one core.
 """
 
 import argparse
@@ -21,6 +21,8 @@ from tempfile import TemporaryDirectory
 import torch
 from common import WORK, isolated, report, timed
 from feature_cases import Case, cases, prepare
+
+from selfcompose.cli.tuning import keep_freed_memory
 
 KERNELS = re.compile(r"aten::.*(conv|mm|_fft_|linalg_|triangular)")
 COMMAND_LINE = """
@@ -60,6 +62,7 @@ def kernel_seconds(job: Callable[[], object]) -> float:
 
 
 def through_python(name: str, one_core: bool) -> dict[str, float]:
+    keep_freed_memory()
     case: Case = cases()[name]
     if one_core:
         os.sched_setaffinity(0, {0})

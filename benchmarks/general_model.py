@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 from common import TEST_SEED, TRAINING_SEED, dataset, report
-from plain_training import Pairs, read_pairs, train_plainly
+from plain_training import OPTIMIZERS, Pairs, peer_optimizer, read_pairs, train_plainly
 
 import selfcompose
 from selfcompose.cli.tuning import keep_freed_memory
@@ -34,7 +34,9 @@ def authors(training: Path, test: Path, seconds: float) -> float:
     return train_plainly(model, optimizer, pairs, read_pairs(test), **recipe)[0]
 
 
-def fno(candidate: tuple, log: bool, training: Path, test: Path | None, seconds: float) -> float:
+def fno(
+    candidate: tuple, method: str, log: bool, training: Path, test: Path | None, seconds: float
+) -> float:
     """Without `test`, the error is on samples held out of the training file."""
     from neuralop.models import FNO
 
@@ -42,7 +44,7 @@ def fno(candidate: tuple, log: bool, training: Path, test: Path | None, seconds:
     keep_freed_memory()
     modes, width, rate, batch = candidate
     model = FNO((modes, modes), in_channels=1, out_channels=1, hidden_channels=width)
-    optimizer = torch.optim.AdamW(model.parameters(), rate, weight_decay=1e-2)
+    optimizer = peer_optimizer(method, model, rate)
 
     def read(path: Path) -> Pairs:
         x, y = read_pairs(path)
@@ -55,7 +57,8 @@ def fno(candidate: tuple, log: bool, training: Path, test: Path | None, seconds:
 
 
 def ours(training: Path, test: Path, seconds: float) -> list[float]:
-    model = selfcompose.fit(None, training, minutes=seconds / 60, clock="processor").model
+    keep_freed_memory()
+    model = selfcompose.fit("unet-self", training, minutes=seconds / 60, clock="processor").model
     return [selfcompose.evaluate(model, test, depth=depth).relative_l2 for depth in model.depths]
 
 
@@ -64,7 +67,9 @@ if __name__ == "__main__":
     parser.add_argument("--resolution", type=int, default=128)
     parser.add_argument("--seconds", type=float, default=90)
     parser.add_argument("--sets", nargs="+", default=DARCY_SETS)
+    parser.add_argument("--optimizer", choices=OPTIMIZERS, default="soap", help="FNO's")
     arguments = parser.parse_args()
+    method = arguments.optimizer
     files = {
         name: [
             dataset(name, arguments.resolution, samples, seed)
@@ -78,13 +83,14 @@ if __name__ == "__main__":
     ) as pool:
         tuned_on = files[arguments.sets[0]][0]
         trials = {
-            c: pool.submit(fno, c, False, tuned_on, None, seconds / 4) for c in FNO_CANDIDATES
+            c: pool.submit(fno, c, method, False, tuned_on, None, seconds / 4)
+            for c in FNO_CANDIDATES
         }
         best = min(trials, key=lambda candidate: trials[candidate].result())
         report(fno_validation_errors=[trial.result() for trial in trials.values()], chosen=best)
-        calls = {"ours_by_depth": [ours], "mgno": [authors], "fno": [fno, best, False]}
+        calls = {"ours_by_depth": [ours], "mgno": [authors], "fno": [fno, best, method, False]}
         # The default model takes this coefficient's logarithm by itself, so FNO is given it too.
-        extra = {"darcy-multiscale": {"fno_on_log": [fno, best, True]}}
+        extra = {"darcy-multiscale": {"fno_on_log": [fno, best, method, True]}}
         jobs = {
             name: {
                 key: pool.submit(*call, *pair, seconds)

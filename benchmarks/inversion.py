@@ -16,6 +16,7 @@ from scipy import fft, ndimage
 from wave_cases import RING, SIDE, SPACING, parse, phantoms
 
 import selfcompose
+from selfcompose.cli.tuning import keep_freed_memory
 from selfcompose.ultrasound.inversion import misfit
 from selfcompose.ultrasound.inversion.quality import quality
 from selfcompose.ultrasound.recordings import far_pairs, with_noise
@@ -47,6 +48,7 @@ def ceiling(speed: np.ndarray, hertz: float) -> float:
 
 
 def image(path: Path, truth: np.ndarray, snr: float, superlu: bool, output: Path) -> dict:
+    keep_freed_memory()
     if superlu:
         misfit.FactorisedGreen = wave_peers.superlu_green
     arrays, rng = dict(np.load(path)), np.random.default_rng(0)

@@ -6,9 +6,9 @@ import torch
 from common import isolated, report, timed
 
 import selfcompose
+from selfcompose.catalogue import model_class
 from selfcompose.cli.tuning import keep_freed_memory
 from selfcompose.core.devices import pick_device
-from selfcompose.operators.registry import ARCHITECTURES
 from selfcompose.paper.published import DARCY_SETS, FREQUENCIES, TABLE_1, TABLE_2
 from selfcompose.paper.scales import SCALES
 
@@ -18,7 +18,7 @@ PAPER = SCALES["paper"]
 def seconds_a_field(name: str, side: int, is_wave: bool, device: str, batch: int) -> float:
     """Forwards and backwards, with real channels in place of complex ones."""
     keep_freed_memory()
-    where, separate = pick_device(device), is_wave and ARCHITECTURES[name].separate_source
+    where, separate = pick_device(device), is_wave and model_class(name).separate_source
     channels = {"coefficients": 1 + 2 * (is_wave and not separate), "sources": 2 * separate}
     model = selfcompose.build(name, (side, side), **channels, outputs=1 + is_wave).to(where)
     inputs = [torch.randn(batch, n, side, side, device=where) for n in channels.values() if n]

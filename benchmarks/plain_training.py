@@ -11,14 +11,40 @@ from selfcompose.core.metrics import l2_norm
 from selfcompose.io.reading import open_data
 from selfcompose.operators.data.keys import choose_keys
 from selfcompose.operators.data.layout import Reading
+from selfcompose.training.optimizers import make_optimizer
+from selfcompose.training.settings import Settings
 
 Pairs = tuple[Tensor, Tensor]
+OPTIMIZERS = ("soap", "adamw")
 _SCHEDULE_POINTS = 2000
+_WEIGHT_DECAY = 1e-2
 
 
 def read_pairs(path: Path) -> Pairs:
     (given,), (target,) = choose_keys(open_data(path), Reading())
     return torch.tensor(given.read()).float()[:, None], torch.tensor(target.read()).float()[:, None]
+
+
+def peer_optimizer(name: str, model: nn.Module, rate: float) -> torch.optim.Optimizer:
+    """`adamw` is what FNO's authors use, and `soap` is the optimiser of our own defaults."""
+    if name == "adamw":
+        return torch.optim.AdamW(model.parameters(), rate, weight_decay=_WEIGHT_DECAY)
+    # SOAP takes no complex weights, so it is given real views of the same memory.
+    weights = list(model.parameters())
+    views = [nn.Parameter(_as_real(weight.detach())) for weight in weights]
+
+    def share_gradients(*_: object) -> None:
+        for view, weight in zip(views, weights, strict=True):
+            view.grad = _as_real(weight.grad.resolve_conj())
+
+    settings = Settings(optimizer=name, learning_rate=rate, weight_decay=_WEIGHT_DECAY)
+    optimizer = make_optimizer(views, settings)
+    optimizer.register_step_pre_hook(share_gradients)
+    return optimizer
+
+
+def _as_real(values: Tensor) -> Tensor:
+    return torch.view_as_real(values) if values.is_complex() else values
 
 
 def train_plainly(
@@ -45,7 +71,7 @@ def train_plainly(
     while (done := (clock() - start) / seconds) < 1:
         batches = batches or list(torch.randperm(len(x)).split(batch))
         rows = batches.pop()
-        optimizer.zero_grad()
+        model.zero_grad()
         (norm(predict(x[rows]) - y[rows]) / norm(y[rows])).mean().backward()
         optimizer.step()
         steps += 1

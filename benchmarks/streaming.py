@@ -13,6 +13,7 @@ import h5py
 from common import TRAINING_SEED, WORK, dataset, isolated, peak_megabytes, report
 
 import selfcompose
+from selfcompose.cli.tuning import keep_freed_memory
 
 SAMPLES = 1064
 
@@ -29,6 +30,7 @@ def write(path: Path, gigabytes: float) -> None:
 
 
 def train(path: Path, seconds: float) -> dict[str, float]:
+    keep_freed_memory()
     start, moments = time.perf_counter(), []
 
     def drop_cache_once(fraction: float, status: str) -> None:
@@ -39,7 +41,7 @@ def train(path: Path, seconds: float) -> dict[str, float]:
             moments.append(time.perf_counter())
         moments.append(time.perf_counter())
 
-    selfcompose.fit(None, path, minutes=seconds / 60, depths=5, progress=drop_cache_once)
+    selfcompose.fit("unet-self", path, minutes=seconds / 60, depths=5, progress=drop_cache_once)
     return {
         "gigabytes": path.stat().st_size / 1e9,
         "seconds_to_first_step": moments[0] - start,
