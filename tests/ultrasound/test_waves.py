@@ -91,6 +91,18 @@ def test_the_convolution_inverts_the_helmholtz_operator(shape, k):
     assert relative_error(found[0], u) < 1e-8
 
 
+@pytest.mark.parametrize("outwards", [True, False])
+def test_a_volume_in_slabs_is_convolved_as_a_whole_one(outwards, monkeypatch):
+    inner, outer = (range(3, 10), range(2, 13), range(4, 9)), (range(17), range(15), range(12))
+    source, target = (inner, outer) if outwards else (outer, inner)
+    values = torch.randn(2, *map(len, source), dtype=DOUBLE.dtype, generator=torch.manual_seed(0))
+    convolution = GreenConvolution(1.0, source, target, DOUBLE)
+    whole = convolution(values)
+    monkeypatch.setattr("selfcompose.ultrasound.waves.green._SLAB_POINTS", 1000)
+    monkeypatch.delattr(GreenConvolution, "_convolve")
+    assert relative_error(convolution(values), whole) < 1e-13
+
+
 @pytest.mark.parametrize("dims", [2, 3])
 def test_looked_up_fields_are_the_exact_ones(dims):
     points, box = (

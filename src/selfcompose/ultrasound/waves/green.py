@@ -27,6 +27,11 @@ _TABLE_STEP = 0.05
 
 A test holds the tabulated kernel to 3e-6.
 """
+_SLAB_POINTS = 2**18
+"""Points that a volume's FFT takes at once. They fill 2 MB, and so fit a processor's cache.
+
+The allocator also reuses such blocks, whereas it gets large ones afresh from the system each time.
+"""
 _MARGIN = 8
 """In cells, between the farthest offset that is used and the radius where the kernel is cut off."""
 
@@ -59,7 +64,11 @@ class GreenConvolution:
 
     def __call__(self, sources: Tensor) -> Tensor:
         """The leading axis counts sources. They go one by one, which keeps the work in cache."""
-        return torch.stack([self._convolve(source) for source in sources])
+        is_large = self.spectrum.ndim == 3 and self.spectrum.numel() > 4 * _SLAB_POINTS
+        # Autograd would copy the whole work array for each slab.
+        in_slabs = is_large and sources.is_cpu and not sources.requires_grad
+        convolve = self._convolve_in_slabs if in_slabs else self._convolve
+        return torch.stack([convolve(source) for source in sources])
 
     def _convolve(self, field: Tensor) -> Tensor:
         # One axis at a time, so that lines of padding alone are never transformed.
@@ -69,6 +78,23 @@ class GreenConvolution:
         for axis, size in enumerate(self.shape):
             field = torch.fft.ifft(field, dim=axis, norm="forward").narrow(axis, 0, size)
         return field
+
+    def _convolve_in_slabs(self, field: Tensor) -> Tensor:
+        """The same for a volume, with no temporary array as large as the spectrum."""
+        lengths, (rows, *plane) = self.spectrum.shape, self.shape
+        work = field.new_empty(max(len(field), rows), *lengths[1:])
+        given, found, result = work[: len(field)], work[:rows], field.new_empty(self.shape)
+        thickness = ceil(_SLAB_POINTS / (lengths[1] * lengths[2]))
+        for slab, out in zip(field.split(thickness), given.split(thickness), strict=True):
+            out.copy_(torch.fft.fft(torch.fft.fft(slab, lengths[2], 2), lengths[1], 1))
+        columns = (part.split(thickness, 1) for part in (given, self.spectrum, found))
+        for slab, spectrum, out in zip(*columns, strict=True):
+            product = torch.fft.fft(slab, lengths[0], 0).mul_(spectrum)
+            out.copy_(torch.fft.ifft(product, dim=0, norm="forward")[:rows])
+        for slab, out in zip(found.split(thickness), result.split(thickness), strict=True):
+            lines = torch.fft.ifft(slab, dim=1, norm="forward")[:, : plane[0]]
+            out.copy_(torch.fft.ifft(lines, dim=2, norm="forward")[..., : plane[1]])
+        return result
 
 
 @lru_cache(maxsize=4)
