@@ -24,6 +24,7 @@ from selfcompose.operators.operator import Operator, codec_for
 from selfcompose.operators.origin import Origin, origin
 from selfcompose.operators.settings import OWN_LOSS, FitSettings, LossName, Symmetry
 from selfcompose.operators.supervised import Loss, Supervised
+from selfcompose.operators.symmetry import describe
 from selfcompose.training.distributed import ProcessGroup
 from selfcompose.training.folder import RunFolder
 from selfcompose.training.launch import train
@@ -66,6 +67,7 @@ class Fit:
         kind, depth = self.model.architecture, self.model.depth
         return {
             "model": kind.name if kind else None,
+            "form": kind.form if kind else None,
             "parameters": sum(p.numel() for p in self.model.network(depth).parameters()),
             "depth": depth,
             "validation_l2": self.errors[depth],
@@ -75,6 +77,7 @@ class Fit:
             "steps": self.record.now.step,
             "seconds": self.record.now.seconds,
             "finished": self.record.finished,
+            "mirrors": ", ".join(map(describe, self.record.findings.get("mirrors", ()))) or None,
             "unused": self.unused or None,
         }
 

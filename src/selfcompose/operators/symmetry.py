@@ -66,6 +66,12 @@ def mirrors_of(grid: Sequence[int]) -> list[Mirror]:
     return [*combinations(axes, 1), *(m for m in combinations(axes, 2) if grid[m[0]] == grid[m[1]])]
 
 
+def describe(mirror: Mirror) -> str:
+    if len(mirror) == 1:
+        return f"flip axis {mirror[0]}"
+    return f"exchange axes {mirror[0]} and {mirror[1]}"
+
+
 def declared(codec: Codec, symmetry: str, vectors: Sequence[str] | None) -> Symmetries:
     """What the user vouches for, with `symmetry` either `flips` or `all`."""
     if vectors is None and (unclear := _possible_vectors(codec)):

@@ -57,8 +57,8 @@ class AdaConv(nn.Module):
         """The layer in one batch of media, which all their sources and compositions share."""
         gate, convolve = self.gating(medium), partial(self.filter, kernel=self.filter.kernel())
         if self.shifts_phase:
-            gate = _as_complex(gate)
-            return lambda fields: _as_real(gated(gate, _as_complex(convolve(fields))))
+            media, gate = gate.shape[0], _as_complex(gate, gate.shape[0])
+            return lambda fields: _as_real(_as_complex(convolve(fields), media) * gate)
         if self.filter.is_complex:
             # Real and imaginary parts share a gate, which keeps the product complex-linear.
             gate = gate.repeat_interleave(2, dim=1)
@@ -70,12 +70,12 @@ def gated(gate: Tensor, fields: Tensor) -> Tensor:
     return (fields.unflatten(0, (gate.shape[0], -1)) * gate.unsqueeze(1)).flatten(0, 1)
 
 
-def _as_complex(fields: Tensor) -> Tensor:
-    """Shaped (sample, *grid, channel). With the channels last in memory, nothing is copied."""
+def _as_complex(fields: Tensor, media: int) -> Tensor:
+    """Shaped (medium, source, *grid, channel). With channels last in memory, nothing is copied."""
     # torch has no complex numbers in bfloat16.
-    pairs = fields.to(torch.promote_types(fields.dtype, torch.float32)).movedim(1, -1)
-    return torch.view_as_complex(pairs.contiguous().unflatten(-1, (-1, 2)))
+    pairs = fields.to(torch.promote_types(fields.dtype, torch.float32)).movedim(1, -1).contiguous()
+    return torch.view_as_complex(pairs.unflatten(0, (media, -1)).unflatten(-1, (-1, 2)))
 
 
 def _as_real(fields: Tensor) -> Tensor:
-    return torch.view_as_real(fields).flatten(-2).movedim(-1, 1)
+    return torch.view_as_real(fields).flatten(-2).flatten(0, 1).movedim(-1, 1)
