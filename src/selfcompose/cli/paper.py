@@ -19,8 +19,21 @@ def reproduce(
     models: Annotated[
         list[str] | None, Option("--model", help="Only this model; repeat for several.")
     ] = None,
+    sets: Annotated[
+        list[str] | None, Option("--set", help="Only this set, like 500kHz; repeat for several.")
+    ] = None,
     minutes: Annotated[float | None, Option(help="The budget of each training.")] = None,
     seeds: Annotated[int | None, Option(help="How often to train close rivals.")] = None,
+    resolution: Annotated[int | None, Option(help="The points a side of the grids.")] = None,
+    samples: Annotated[int | None, Option(help="The media to train on.")] = None,
+    rates: Annotated[
+        list[str] | None,
+        Option("--rate", metavar="MODEL=RATE", help="Use this rate, with no search; repeat."),
+    ] = None,
+    recipe: Annotated[bool, Option(help="Train by the paper's recipe too.")] = True,
+    all_cores: Annotated[
+        bool, Option("--all-cores", help="Give each training all cores, by the wall's clock.")
+    ] = False,
     device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:

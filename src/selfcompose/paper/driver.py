@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
+from math import inf, nan
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,6 +13,7 @@ from selfcompose.io.files import PathLike, write_text
 from selfcompose.io.reading import require_not_an_input
 from selfcompose.operators.registry import architecture
 from selfcompose.paper import figure2, table1, table2
+from selfcompose.paper.protocol import model_of
 from selfcompose.paper.published import DARCY_SETS, FREQUENCIES
 from selfcompose.paper.scales import SCALES
 from selfcompose.paper.study import Study
@@ -26,7 +28,13 @@ EXPERIMENTS = {
 }
 """Each takes a `Study` and returns a `Report`, or None in every process but the main one."""
 
-_SETS = [f"{name}{part}" for name in (*DARCY_SETS, *FREQUENCIES) for part in ("", "-test")]
+_COLUMNS = (*DARCY_SETS, *FREQUENCIES)
+_SETS = [f"{name}{part}" for name in _COLUMNS for part in ("", "-test")]
+_SETS_OF = {"table1": DARCY_SETS, "table2": FREQUENCIES, "figure4": FREQUENCIES}
+"""The sets that an experiment can run on, if not on all."""
+
+_LEAST = {"seeds": 1, "samples": 1, "resolution": 16}
+"""The least value of each count. No wave set can be generated on a smaller grid."""
 
 
 def reproduce(
@@ -36,12 +44,21 @@ def reproduce(
     scale: Literal["smoke", "laptop", "paper"] = "laptop",
     data: Mapping[str, PathLike] | Sequence[str] = (),
     models: Sequence[str] = (),
+    sets: Sequence[str] = (),
     minutes: float | None = None,
     seeds: int | None = None,
+    resolution: int | None = None,
+    samples: int | None = None,
+    rates: Mapping[str, float] | Sequence[str] = (),
+    recipe: bool = True,
+    all_cores: bool = False,
     device: str = "auto",
     progress: Progress = silent,
 ) -> dict[str, Any]:
     """Repeat a table or figure of the paper: generate its data, train its models, and report.
+
+    Every model gets the same optimiser, loss, augmentation, input form and budget, and a learning
+    rate of its own from a short search on validation samples.
 
     If it is interrupted, the same call goes on from where it stopped. Trainings with a budget of
     time run in processes of their own, so a script calls this under `if __name__ == "__main__"`.
@@ -52,20 +69,30 @@ def reproduce(
         output: A folder. It gets EXPERIMENT.md, .json and .png, and keeps the data and the runs,
             which experiments share. Runs that it holds from other data or settings are refused.
         scale: `smoke` takes seconds, and only shows that all runs. `laptop` trains each model for
-            about a minute on small grids. `paper` has the paper's sizes, and needs GPUs.
+            a few minutes on small grids. `paper` has the paper's sizes, and needs GPUs.
         data: Your own files or folders in the place of generated sets, as `{SET: FILE}` or as
             strings like `SET=FILE`. The sets are `darcy-smooth`, `darcy-rough`,
             `darcy-multiscale`, `300kHz`, `400kHz` and `500kHz`. `SET-test` gives a set's test
             samples; otherwise they are the last of its file.
-        models: The names of the only models to train. A figure takes the first.
+        models: The names of the only models to train. A figure takes the first. On waves,
+            `MODEL-literal` is that model without the scattering form.
+        sets: The names of the only sets to train on.
         minutes: The budget of each training, in the place of the scale's.
-        seeds: How often to train the models whose errors lie close together.
+        seeds: How often to train the models that a verdict compares, or those in `models`.
+        resolution: The points a side of the grids, in the place of the scale's.
+        samples: The media to train on, in the place of the scale's.
+        rates: Learning rates that need no search, as `{MODEL: RATE}` or as strings like
+            `MODEL=RATE`. Figure 2's direct training is `MODEL-direct`.
+        recipe: Whether to train the paper's models by the paper's recipe too.
+        all_cores: On a CPU, give each timed training all cores and count the time on the wall. By
+            default they run side by side, one to a core, and count processor time.
         device: `cpu`, `cuda`, `cuda:N`, or `auto` for CUDA when there is one.
         progress: Called with the fraction of the trainings that is done, and a short status.
 
     Returns:
         What EXPERIMENT.json holds: the path of the `report`, the `verdicts` on the paper's claims,
-        the errors as fractions, and the details of all `runs`. A run that diverged has None.
+        the errors as fractions, the `rates`, and the details of all `runs`. A run that diverged has
+        None for an error, and a verdict that is undecided has None for `holds`.
 
     Example:
         ```python
@@ -78,20 +105,30 @@ def reproduce(
     name, folder = _choice("experiment", experiment, EXPERIMENTS), Path(output)
     sizes = SCALES[_choice("scale", scale, SCALES)]
     Settings.checked({"minutes": minutes})
-    if seeds is not None and seeds < 1:
-        raise InputError(f"{keyword('seeds')} must be at least 1, not {seeds}")
+    for option, count in {"seeds": seeds, "samples": samples, "resolution": resolution}.items():
+        if count is not None and count < _LEAST[option]:
+            raise InputError(f"{keyword(option)} must be at least {_LEAST[option]}, not {count}")
+    chosen = {_choice("set", given, _SETS_OF.get(name, _COLUMNS)) for given in _listed(sets)}
     files = _files(data)
     for suffix in ("md", "json", "png"):
         require_not_an_input(folder / f"{name}.{suffix}", *files.values())
-    names = [architecture(model).name for model in _listed(models)]
     study = Study(
-        folder,
-        replace(sizes, seeds=seeds or sizes.seeds),
-        files,
-        list(dict.fromkeys(names)),
-        minutes,
-        ProcessGroup.join(device),
-        progress,
+        folder=folder,
+        scale=replace(
+            sizes,
+            darcy={key: size.changed(resolution, samples) for key, size in sizes.darcy.items()},
+            waves=sizes.waves.changed(resolution, samples),
+            seeds=seeds or sizes.seeds,
+        ),
+        files=files,
+        only=list(dict.fromkeys(map(_row, _listed(models)))),
+        sets=[column for column in _COLUMNS if column in chosen],
+        rates=_rates(rates),
+        minutes=minutes,
+        recipe=recipe,
+        all_cores=all_cores,
+        group=ProcessGroup.join(device),
+        progress=progress,
     )
     with study.group.claim(folder):
         report = EXPERIMENTS[name](study)
@@ -107,6 +144,28 @@ def reproduce(
         found = json.loads(json.dumps(found), parse_constant=lambda _: None)
         write_text(folder / f"{name}.json", json.dumps(found, indent=1) + "\n")
         write_text(folder / f"{name}.md", report.markdown())
+    return found
+
+
+def _row(given: str) -> str:
+    """A model's own name, with the suffix of the variant that was asked for."""
+    model = model_of(given)
+    return architecture(model).name + given.removeprefix(model)
+
+
+def _rates(rates: Mapping[str, float] | Sequence[str]) -> dict[str, float]:
+    """The user's learning rates, by row."""
+    given = [f"{k}={v}" for k, v in rates.items()] if isinstance(rates, Mapping) else rates
+    found = {}
+    for item in _listed(given):
+        key, _, number = item.partition("=")
+        try:
+            rate = float(number)
+        except ValueError:
+            rate = nan
+        if (row := _row(key)) in found or not 0 < rate < inf:
+            raise InputError(f"{row} needs exactly one positive rate, as in {row}=0.003")
+        found[row] = rate
     return found
 
 

@@ -6,6 +6,10 @@ DARCY_SETS = ("darcy-smooth", "darcy-rough", "darcy-multiscale")
 """The columns of Table 1."""
 FREQUENCIES = {"300kHz": 300e3, "400kHz": 400e3, "500kHz": 500e3}
 """The columns of Table 2, with their frequencies in hertz."""
+TWINS = {"mgno-self": "mgno", "fno-self": "fno"}
+"""Each self-composing model of Table 1, and the same network with its own weights in each layer."""
+WAVE_MODEL = "adaconv-mg"
+"""The AdaConv V-cycle, which the paper's Table 2 calls MgNO-self."""
 
 
 class DarcyRow(NamedTuple):

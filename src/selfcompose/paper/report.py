@@ -1,24 +1,13 @@
 """An experiment's findings, and the pieces of Markdown that show them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from math import inf
 from statistics import median
 from typing import Any
 
-from selfcompose.paper.runs import Result
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """Whether one of the paper's claims holds in our runs, and the figures that show it."""
-
-    claim: str
-    holds: bool
-    evidence: str
-
-    def __str__(self) -> str:
-        return f"- **{'Holds' if self.holds else 'Fails'} here:** {self.claim}. {self.evidence}."
+from selfcompose.paper.runs import Result, scores
+from selfcompose.paper.verdicts import Verdict
 
 
 @dataclass(frozen=True)
@@ -47,23 +36,20 @@ def per_cent(*fractions: float) -> str:
     return " / ".join("failed" if value == inf else f"{100 * value:.3g}" for value in fractions)
 
 
-def over_seeds(results: Sequence[Result], row: str, column: str, score: str) -> list[float]:
-    """A test score of each seed. A run that failed is infinitely wrong."""
-    return [
-        inf if "failed" in result else result["test"][score]
-        for result in results
-        if (result["row"], result["column"]) == (row, column)
-    ]
+def matching(results: Iterable[Result], **wanted: str) -> list[Result]:
+    """The results with a given `row`, `column` or `way`."""
+    return [result for result in results if wanted.items() <= result.items()]
 
 
-def typical(results: Sequence[Result], row: str, column: str, score: str = "relative_l2") -> float:
+def typical(results: Iterable[Result], score: str = "relative_l2") -> float:
     """The median of a test score over the seeds."""
-    return median(over_seeds(results, row, column, score))
+    return median(scores(results, score))
 
 
-def budget_in_words(budget: Mapping[str, Any], results: Sequence[Result]) -> str:
-    """Such as "3 epochs" or "45 s of one core", for a sentence."""
-    if "epochs" in budget:
-        return f"{budget['epochs']} epochs"
-    seconds = f"{60 * budget['minutes']:g} s"
-    return f"{seconds} of one core" if "clock" in results[0]["settings"] else seconds
+def budget_in_words(results: Sequence[Result]) -> str:
+    """Such as "3 epochs" or "45 s of one core", for a sentence. It is that of the first result."""
+    settings = results[0]["settings"]
+    if "epochs" in settings:
+        return f"{settings['epochs']} epochs"
+    hardware = " or ".join(sorted({result["hardware"] for result in results}))
+    return f"{60 * settings['minutes']:g} s of {hardware}"

@@ -7,9 +7,9 @@ repeated: its `result.json` is read instead, if it came from the same settings a
 import json
 import multiprocessing
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from math import isclose
+from math import inf
 from pathlib import Path
 from threading import Thread
 from typing import Any
@@ -20,93 +20,87 @@ from selfcompose.core.config import Config
 from selfcompose.core.errors import ConvergenceError, InputError
 from selfcompose.core.progress import Progress, silent
 from selfcompose.io.files import write_text
-from selfcompose.io.reading import Collection, open_data
-from selfcompose.operators.data.keys import choose_keys
-from selfcompose.operators.data.layout import Reading, serves_every_medium
-from selfcompose.operators.evaluation import evaluate
 from selfcompose.operators.fitting import fit
+from selfcompose.operators.registry import architecture
+from selfcompose.operators.settings import FitSettings
+from selfcompose.paper.pairs import Pairs
+from selfcompose.paper.waves import field_errors, in_water
 from selfcompose.training.distributed import ProcessGroup
 from selfcompose.training.folder import STATE_FILE
 
 _RESULT_FILE = "result.json"
 
-_SCORED_TRAINING_SAMPLES = 100
-"""The training error is that of so many samples, which is about the size of a test set."""
-
-_SAME_SCORE = 1e-3
-"""Scores of one model on one test set agree to this share, whatever the device and its rounding."""
-
 type Result = dict[str, Any]
-"""A run's `row`, `column` and `settings`, with either `fit`'s summary or why it `failed`."""
+"""A run's `row`, `column`, `way` and `settings`, with `fit`'s summary or else why it `failed`.
 
-
-class Pairs(Config):
-    """The samples from `start` to `stop` of a file."""
-
-    path: Path
-    start: int | None = None
-    stop: int | None = None
-    many_sources: bool | None = None
-    fingerprint: str | None = None
-    """A hash of a user's file. A generated file needs none, since its name says all about it."""
-
-    def open(self) -> Collection:
-        """The inputs and then the target, with the file's other arrays left out."""
-        inputs, (target,) = choose_keys(
-            open_data(self.path), Reading(many_sources=self.many_sources)
-        )
-        arrays = {}
-        for array in (*inputs, target):
-            # Sources that are the same for every medium have no axis of samples to cut.
-            is_shared = array is not inputs[0] and serves_every_medium(array, target)
-            rows = slice(None) if is_shared else slice(self.start, self.stop)
-            arrays[array.key] = array.indexed([rows, *[slice(None)] * (len(array.shape) - 1)])
-        return Collection(str(self.path), arrays)
+Its `history` has the seconds, the depth, the loss and the validation error of each check. Its
+`trivial` is the test error of the field in water for waves, and else that of the training mean.
+"""
 
 
 class Run(Config):
     """One training, and the cell of a table that it fills."""
 
     row: str
-    """The model's name, or that of a way to train it."""
+    """The model's name, with a suffix for a variant."""
     column: str
     """The data set's name."""
+    way: str
+    """How it is trained, such as `tuned` or `recipe`."""
     training: Pairs
-    test: Pairs
+    test: Pairs | None
+    """None for a trial of a learning rate, which must not see the test samples."""
     settings: dict[str, Any]
     """Keywords for `fit`."""
-    every_score: bool = False
-    """Whether to score each depth, on training samples as well as on the test set."""
 
     def folder(self, root: Path) -> Path:
-        return root / "runs" / f"{self.column}.{self.row}.{self.settings.get('seed', 0)}"
+        return root / "runs" / f"{self.column}.{self.row}.{self.way}.{self.settings['seed']}"
+
+    def defaults(self) -> FitSettings:
+        """What `fit` would choose for this model in this form."""
+        kind = architecture(self.settings["model"], self.settings["options"])
+        return FitSettings().with_defaults(kind.defaults())
+
+    def with_settings(self, **settings: Any) -> Run:
+        return self.model_copy(update={"settings": self.settings | settings})
+
+    def shortened(self, way: str, share: float) -> Run:
+        """The same training in a share of the budget."""
+        if "minutes" in self.settings:
+            short = self.with_settings(minutes=share * self.settings["minutes"])
+        else:
+            short = self.with_settings(epochs=max(1, round(share * self.settings["epochs"])))
+        return short.model_copy(update={"way": way})
 
 
 def complete(
-    runs: Sequence[Run], root: Path, group: ProcessGroup, progress: Progress
+    runs: Sequence[Run], root: Path, group: ProcessGroup, all_cores: bool, progress: Progress
 ) -> list[Result]:
     """The result of each run, in order.
 
     On a CPU, runs with a budget of time go side by side, one to a core. They count processor time,
-    so that other work on the machine does not make the comparison unfair.
+    so that other work on the machine does not make the comparison unfair. With `all_cores` they go
+    one after another, and count the time on the wall.
     """
     results: list[Result] = []
 
     def report(fraction: float, status: str = "") -> None:
         """From the progress of the first unfinished run to that of all."""
         run = runs[len(results)]
-        progress((len(results) + fraction) / len(runs), f"{run.row} on {run.column}")
+        progress((len(results) + fraction) / len(runs), f"{run.row} on {run.column}, {run.way}")
 
     is_timed = all("minutes" in run.settings for run in runs)
-    if not is_timed or group.world_size > 1 or group.device.type != "cpu":
+    has_one_core = is_timed and not all_cores and group.world_size == 1
+    has_one_core &= group.device.type == "cpu"
+    if has_one_core:
+        runs = [run.with_settings(clock="processor") for run in runs]
+    # Starting processes takes seconds, which are wasted if there are only results to read.
+    if not has_one_core or all((run.folder(root) / _RESULT_FILE).exists() for run in runs):
         for run in runs:
             result = _result(run, root, group, report)
             report(1)
             results.append(result)
         return results
-    runs = [
-        run.model_copy(update={"settings": run.settings | {"clock": "processor"}}) for run in runs
-    ]
     cores = torch.get_num_threads()
     pool = ProcessPoolExecutor(cores, multiprocessing.get_context("spawn"), _become_worker)
     try:
@@ -116,6 +110,11 @@ def complete(
     finally:
         pool.shutdown(cancel_futures=True)
     return results
+
+
+def scores(results: Iterable[Result], score: str = "relative_l2") -> list[float]:
+    """A test score of each result. A run that failed is infinitely wrong."""
+    return [inf if "failed" in result else result["test"][score] for result in results]
 
 
 def _become_worker() -> None:
@@ -132,25 +131,23 @@ def _become_worker() -> None:
 
 def _result(run: Run, root: Path, group: ProcessGroup, progress: Progress = silent) -> Result:
     """The stored result if there is one, and else that of training."""
-    folder, data = run.folder(root), (run.training, run.test)
+    folder, data = run.folder(root), [pairs for pairs in (run.training, run.test) if pairs]
     settings = _as_json(run.settings) | {"data": [pairs.path.name for pairs in data]}
+    settings["samples"] = [pairs.stop for pairs in data]
     fingerprints = [pairs.fingerprint for pairs in data]
     if (folder / _RESULT_FILE).exists():
         result = json.loads((folder / _RESULT_FILE).read_text())
         if result["settings"] != settings:
             raise InputError(f"{folder} was trained with other settings; choose another folder")
-        if "fingerprints" in result:
-            has_same_data = result["fingerprints"] == fingerprints
-        else:
-            has_same_data = _scores_as_stored(run, folder, result)
-        if not has_same_data:
+        if result["fingerprints"] != fingerprints:
             raise InputError(
                 f"{folder} was trained or tested on other data, from a file of the same name; "
                 "choose another folder"
             )
         return result
-    result = {"row": run.row, "column": run.column, "settings": settings}
-    result |= {"fingerprints": fingerprints} | _train(run, folder, group, progress)
+    result = {"row": run.row, "column": run.column, "way": run.way, "settings": settings}
+    result |= {"fingerprints": fingerprints, "hardware": _hardware(group)}
+    result |= _train(run, folder, group, progress)
     if group.is_main:
         write_text(folder / _RESULT_FILE, json.dumps(result, indent=1) + "\n")
         # The optimiser's state is several times the model's size, and of no further use.
@@ -163,12 +160,12 @@ def _as_json(values: dict[str, Any]) -> dict[str, Any]:
     return json.loads(json.dumps(values))
 
 
-def _scores_as_stored(run: Run, folder: Path, result: Result) -> bool:
-    """Older results have no fingerprints. Their model's score shows whether the file is theirs."""
-    if run.test.fingerprint is None or "failed" in result:
-        return True
-    score = evaluate(folder, run.test.open()).relative_l2
-    return isclose(score, result["test"]["relative_l2"], rel_tol=_SAME_SCORE)
+def _hardware(group: ProcessGroup) -> str:
+    """What a run has to itself, for a sentence such as "60 s of one core"."""
+    if group.device.type == "cuda":
+        return f"{group.world_size} {torch.cuda.get_device_name(group.device)}"
+    cores = group.world_size * torch.get_num_threads()
+    return "one core" if cores == 1 else f"{cores} cores"
 
 
 def _train(run: Run, folder: Path, group: ProcessGroup, progress: Progress) -> Result:
@@ -176,7 +173,7 @@ def _train(run: Run, folder: Path, group: ProcessGroup, progress: Progress) -> R
         fitted = fit(
             data=run.training.open(),
             output=folder,
-            test=run.test.open(),
+            test=run.test.open() if run.test else None,
             resume=True,
             device=str(group.device),
             progress=progress,
@@ -185,14 +182,13 @@ def _train(run: Run, folder: Path, group: ProcessGroup, progress: Progress) -> R
     except ConvergenceError as error:
         # A baseline that diverges is a finding, and must not end the whole table.
         return {"failed": str(error)}
-    record, model = fitted.record, fitted.model
+    checks = fitted.record.checks
     result = fitted.summary() | {
-        "epochs": record.checks[-1].epoch,
-        "history": [[check.seconds, check.depth, check.loss] for check in record.checks],
+        "epochs": checks[-1].epoch,
+        "history": [[c.seconds, c.depth, c.loss, c.validation_error] for c in checks],
     }
-    if run.every_score:
-        seen = run.training.model_copy(update={"stop": _SCORED_TRAINING_SAMPLES})
-        for name, pairs in (("training", seen), ("test", run.test)):
-            errors = (evaluate(model, pairs.open(), depth=d).relative_l2 for d in model.depths)
-            result[f"{name}_by_depth"] = dict(zip(model.depths, errors, strict=True))
+    if run.test and run.test.many_sources:
+        result["trivial"] = field_errors(run.test, in_water)[0]
+    elif fitted.test:
+        (result["trivial"],) = (field.baseline_l2 for field in fitted.test.fields.values())
     return result

@@ -1,7 +1,7 @@
 """The three sizes at which an experiment can run."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from selfcompose.paper.published import DARCY_SETS
@@ -18,6 +18,11 @@ class Size:
     validation: int
     test: int
 
+    def changed(self, resolution: int | None, samples: int | None) -> Size:
+        """With the user's grid and number of samples to train on, where those are given."""
+        training = samples + self.validation if samples else self.training
+        return replace(self, resolution=resolution or self.resolution, training=training)
+
 
 @dataclass(frozen=True)
 class Scale:
@@ -32,9 +37,11 @@ class Scale:
     """Of one training, as the keyword `epochs` or `minutes` of `fit`."""
     wave_budget: Mapping[str, Any]
     recipe: Mapping[str, Any]
-    """The keywords of `fit` for the paper's models. Ours keep their defaults."""
+    """The keywords of `fit` that stand for the paper's recipe."""
     seeds: int = 1
-    """How often the models are trained whose errors lie close together."""
+    """How often the models are trained that a verdict compares."""
+    search_steps: int = 3
+    """The most steps that the search for a learning rate takes from the model's default."""
     tiny: bool = False
     """Whether each model takes its smallest options, in the place of the published ones."""
 
@@ -55,7 +62,8 @@ _SHORT_RECIPE = AUTHORS_RECIPE | {"optimizer": "adamw", "learning_rate": 2e-3, "
 smaller batches. These are our choice, and are the same for all of the paper's models."""
 
 # Only `paper` takes its sizes from the paper, which states neither the sources nor the epochs for
-# ultrasound. `laptop` is sized so that a table takes well under an hour on two cores.
+# ultrasound. `laptop` is sized for leaving the first plateau: on waves at 64², `adaconv-mg` in the
+# paper's form was still on it after one minute of one core, and had left it after four.
 SCALES = {
     "smoke": Scale(
         darcy=dict.fromkeys(DARCY_SETS, Size(16, 10, 2, 2)),
@@ -64,14 +72,15 @@ SCALES = {
         darcy_budget={"epochs": 3},
         wave_budget={"epochs": 3},
         recipe=_SHORT_RECIPE,
+        search_steps=1,
         tiny=True,
     ),
     "laptop": Scale(
         darcy=dict.fromkeys(DARCY_SETS, Size(32, 1032, 32, 100)),
-        waves=Size(64, 208, 8, 20),
-        sources=4,
-        darcy_budget={"minutes": 0.75},
-        wave_budget={"minutes": 1.0},
+        waves=Size(64, 1008, 8, 40),
+        sources=8,
+        darcy_budget={"minutes": 2.0},
+        wave_budget={"minutes": 4.0},
         recipe=_SHORT_RECIPE,
         seeds=3,
     ),

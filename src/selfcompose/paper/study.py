@@ -10,8 +10,9 @@ from selfcompose.core.errors import InputError
 from selfcompose.core.progress import Progress
 from selfcompose.generation import generate
 from selfcompose.io.arrays import fingerprint
+from selfcompose.paper.pairs import Pairs
 from selfcompose.paper.published import FREQUENCIES
-from selfcompose.paper.runs import Pairs, Result, Run, complete
+from selfcompose.paper.runs import Result, Run, complete
 from selfcompose.paper.scales import Scale, Size
 from selfcompose.training.distributed import ProcessGroup
 
@@ -22,7 +23,7 @@ _MOST_VALIDATION = 0.5
 """The share of a user's file that may go to validation, if it is smaller than the scale's set."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Study:
     """One call of `reproduce`. A table has a row for each model, and a column for each set."""
 
@@ -32,15 +33,29 @@ class Study:
     """The user's own data, by set. `SET-test` names a set's test samples."""
     only: Sequence[str]
     """The models that the user asked for, or none for the experiment's usual ones."""
+    sets: Sequence[str]
+    """Likewise, the sets that the user asked for."""
+    rates: Mapping[str, float]
+    """The learning rates that the user gave, by row. They need no search."""
     minutes: float | None
     """The budget of each training, if the user gave one."""
+    recipe: bool
+    """Whether to train by the paper's recipe too."""
+    all_cores: bool
+    """Whether timed runs on a CPU take all cores in turn, and not one each."""
     group: ProcessGroup
     progress: Progress
     _inspected: dict[Path, tuple[tuple[int, ...], str | None]] = field(default_factory=dict)
+    _done: float = 0.0
+    """Where the progress bar stands."""
 
     def rows(self, usual: Iterable[str]) -> list[str]:
         """The models to train."""
         return list(self.only or usual)
+
+    def columns(self, usual: Iterable[str]) -> list[str]:
+        """The sets to train on."""
+        return list(self.sets or usual)
 
     def size(self, column: str) -> Size:
         """Of the set `column`, at this scale."""
@@ -52,7 +67,7 @@ class Study:
             return {"minutes": self.minutes}
         return self.scale.wave_budget if column in FREQUENCIES else self.scale.darcy_budget
 
-    def plan(self, row: str, column: str, model: str, **settings: Any) -> Run:
+    def plan(self, row: str, column: str, way: str, model: str, **settings: Any) -> Run:
         """A training on the set `column`, with the scale's budget. `settings` go to `fit`."""
         size, (training, test) = self.size(column), self.pairs(column)
         options = dict(model_class(model).tiny if self.scale.tiny else {})
@@ -62,6 +77,7 @@ class Study:
         subsample = max(1, round(side / size.resolution)) if column in self.scale.darcy else 1
         common = {
             "model": model,
+            "seed": 0,
             "options": options | settings.pop("options", {}),
             "many_sources": training.many_sources,
             "subsample": subsample,
@@ -69,11 +85,20 @@ class Study:
             "max_validation": size.validation,
         }
         settings = common | dict(self.budget(column)) | settings
-        return Run(row=row, column=column, training=training, test=test, settings=settings)
+        return Run(row=row, column=column, way=way, training=training, test=test, settings=settings)
 
-    def complete(self, planned: Sequence[Run]) -> list[Result]:
-        """Carry out the runs that are not finished, and return the result of each."""
-        return complete(planned, self.folder, self.group, self.progress)
+    def complete(self, planned: Sequence[Run], share: float = 1.0) -> list[Result]:
+        """Carry out the runs that are not finished, and return the result of each.
+
+        They fill `share` of what is left of the progress bar.
+        """
+        left = 1 - self._done
+
+        def report(fraction: float, status: str = "") -> None:
+            self._done = max(self._done, 1 - left * (1 - share * fraction))
+            self.progress(self._done, status)
+
+        return complete(planned, self.folder, self.group, self.all_cores, report)
 
     def pairs(self, column: str) -> tuple[Pairs, Pairs]:
         """The samples of a set for training, and those for testing."""
@@ -111,7 +136,8 @@ class Study:
     def _generated(self, column: str, samples: int, seed: int) -> Path:
         """The file of a generated set. The main process writes it, unless it is there."""
         resolution = self.size(column).resolution
-        path = self.folder / "data" / f"{column}-{resolution}-{samples}-{seed}.h5"
+        count = f"{samples}x{self.scale.sources}" if column in FREQUENCIES else samples
+        path = self.folder / "data" / f"{column}-{resolution}-{count}-{seed}.h5"
         if self.group.is_main and not path.exists():
             name, options = column, dict[str, Any](resolution=resolution, seed=seed)
             if column in FREQUENCIES:
@@ -119,8 +145,8 @@ class Study:
                 options |= {"frequency": FREQUENCIES[column], "sources": self.scale.sources}
 
             def report(fraction: float, status: str) -> None:
-                # The bar counts trainings, which take far longer, so it stays at their start.
-                self.progress(0, f"generating {column}: {status}")
+                # The bar counts trainings, which take far longer, so it stays where it is.
+                self.progress(self._done, f"generating {column}: {status}")
 
             generate(name, path, samples, progress=report, **options)
         self.group.wait()

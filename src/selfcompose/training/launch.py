@@ -15,7 +15,7 @@ from selfcompose.training.settings import Settings
 from selfcompose.training.task import Task
 from selfcompose.training.trainer import Trainer
 
-_BUDGETED_DEPTHS = range(1, 6)
+BUDGETED_DEPTHS = range(1, 6)
 """The default stages within a budget. The paper's Figure 2 also goes to depth 5."""
 _OPEN_ENDED_DEPTHS = range(1, 9)
 """The default stages with no budget, where training usually stops earlier for lack of gain."""
@@ -87,7 +87,7 @@ def train[Model: nn.Module](
 def _new_record(settings: Settings, task: Task[Any], group: ProcessGroup) -> Record:
     if settings.depths is None and not settings.has_budget and settings.min_gain is None:
         settings = settings.model_copy(update={"min_gain": _DEFAULT_MIN_GAIN})
-    default = _BUDGETED_DEPTHS if settings.has_budget else _OPEN_ENDED_DEPTHS
+    default = BUDGETED_DEPTHS if settings.has_budget else _OPEN_ENDED_DEPTHS
     all_have_bfloat16 = group.sum([has_fast_bfloat16(group.device)]) == [group.world_size]
     return Record(
         settings=settings,
