@@ -60,8 +60,6 @@ def run(study: Study) -> Report | None:
     results = study.complete(runs)
     if not study.group.is_main:
         return None
-    if failed := next((result for result in results if "failed" in result), None):
-        raise ConvergenceError(failed["failed"])
     paragraphs = [
         "The paper **publishes** curves without figures; its journal version reports a gain of "
         "1.34 in time. Direct training has gradients through every composition, and a loss on the "
@@ -74,6 +72,8 @@ def run(study: Study) -> Report | None:
             way: matching(results, column=plan.column, row=seeds[0].row, way=seeds[0].way)
             for way, seeds in plan.runs.items()
         }
+        if failed := next((result for result in by_way["default"] if "failed" in result), None):
+            raise ConvergenceError(failed["failed"])
         training, test = _by_depth(study, plan)
         name, side = protocol.label(by_way["default"][0]), study.size(plan.column).resolution
         paragraphs += [
@@ -187,6 +187,11 @@ def _medians(by_seed: Sequence[ByDepth]) -> ByDepth:
 
 
 def _line(way: str, rates: Mapping[str, Rate], seeds: Sequence[Result]) -> list[str]:
-    seconds = median(result["seconds"] for result in seeds)
+    spent = [result["seconds"] for result in seeds if "failed" not in result]
     errors = [per_cent(typical(seeds)), per_cent(*scores(seeds))]
-    return [_WAYS[way], str(rates[seeds[0]["row"]]), f"{seconds:.0f}", *errors]
+    return [
+        _WAYS[way],
+        str(rates[seeds[0]["row"]]),
+        f"{median(spent):.0f}" if spent else "",
+        *errors,
+    ]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from selfcompose.io.arrays import Values
 from selfcompose.io.pictures import draw_field, picture, signed
@@ -71,7 +72,8 @@ def draw_unrolling(
                 bound = 100 * errors["test"][2] * np.log(2) / np.log(span)
                 depths.plot(span, bound, "k:", label="1 / log n, from depth 2")
             depths.axvline(trained, color="grey", linewidth=1, label="the trained depth")
-            depths.set(title="Error against depth", xlabel="depth n", yscale="log")
+            depths.set(title="Error against depth", xlabel="depth n")
+            _logarithmic(depths)
             depths.set(ylabel="relative L2 error (%)", xticks=range(0, 4 * trained + 1, trained))
             curves.set_title(title)
             curves.legend(fontsize=8)
@@ -83,7 +85,17 @@ def _draw_progress(panel: Axes, result: Result, **style: Any) -> None:
     panel.set(xlabel="training time (s)", ylabel="validation error (%)")
     if "failed" not in result:
         seconds, _, _, error = np.transpose(result["history"])
-        panel.semilogy(seconds, 100 * error, "o-", markersize=3, **style)
+        percent = 100 * np.r_[result["untrained_error"], error]
+        panel.plot(np.r_[0, seconds], percent, "o-", markersize=3, **style)
+        _logarithmic(panel)
+
+
+def _logarithmic(panel: Axes) -> None:
+    """Give the errors a logarithmic axis, with plain numbers on it."""
+    panel.set_yscale("log")
+    panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    panel.yaxis.set_major_formatter("{x:g}")
+    panel.yaxis.set_minor_formatter(NullFormatter())
 
 
 def draw_fields(

@@ -59,7 +59,7 @@ class Run(Config):
     def defaults(self) -> FitSettings:
         """What `fit` would choose for this model in this form."""
         kind = architecture(self.settings["model"], self.settings["options"])
-        return FitSettings().with_defaults(kind.defaults())
+        return FitSettings.checked({}).with_defaults(kind.defaults())
 
     def with_settings(self, **settings: Any) -> Run:
         return self.model_copy(update={"settings": self.settings | settings})
@@ -185,6 +185,7 @@ def _train(run: Run, folder: Path, group: ProcessGroup, progress: Progress) -> R
     checks = fitted.record.checks
     result = fitted.summary() | {
         "epochs": checks[-1].epoch,
+        "untrained_error": fitted.record.untrained_error,
         "history": [[c.seconds, c.depth, c.loss, c.validation_error] for c in checks],
     }
     if run.test and run.test.many_sources:

@@ -65,7 +65,11 @@ class Table:
         ]
         if by_recipe:
             lines = [self._line(row, "recipe", by_recipe[row], published) for row in by_recipe]
-            words = "The paper's models in the paper's form, by its recipe, in the same budget:"
+            recipe = self.runs[-1].settings
+            words = (
+                "The paper's models in the paper's form and by its recipe, in the same budget, "
+                f"with `{recipe['optimizer']}` and batches of {recipe['batch_size']}:"
+            )
             paragraphs += [words, table(header, lines)]
         found = {
             "sets": self.columns,
