@@ -77,13 +77,14 @@ def test_table_2_gives_all_one_form_and_shares_its_model_with_the_figures(tmp_pa
 
 @pytest.mark.slow
 def test_one_search_without_test_samples_serves_every_part_of_a_table(tmp_path):
-    part = ("--model=fno", "--no-recipe", "--resolution=20", "--samples=4", "--seeds=2")
+    part = ("--model=fno", "--no-recipe", "--resolution=20", "--samples=70", "--seeds=2")
     first, text = smoke("table1", tmp_path, "--set=darcy-smooth", *part)
     trials = stored(tmp_path, "*.trial-*")
     assert [(run["column"], run["test"]) for run in trials] == [("darcy-rough", None)] * 3
+    assert len({run["validation_l2"] for run in trials}) == 3
     best = min(trials, key=lambda run: run["validation_l2"])["settings"]["learning_rate"]
     assert f"| {best:g}" in text
-    assert open_data(tmp_path / "data" / "darcy-smooth-20-6-0.h5").get("sol").shape == (6, 20, 20)
+    assert open_data(tmp_path / "data" / "darcy-smooth-20-72-0.h5").get("sol").shape == (72, 20, 20)
     assert [run["settings"]["seed"] for run in first["runs"]] == [0, 1]
 
     whole, _ = smoke("table1", tmp_path, *part)

@@ -63,7 +63,8 @@ def run(study: Study) -> Report | None:
     paragraphs = [
         "The paper **publishes** curves without figures; its journal version reports a gain of "
         "1.34 in time. Direct training has gradients through every composition, and a loss on the "
-        "last alone. With several seeds, the median is shown."
+        "last alone. Past the trained depth, each sample stops once it has settled. With several "
+        "seeds, the median is shown."
     ]
     figures: dict[str, dict[str, Any]] = {}
     drawn, judged = {}, []

@@ -52,9 +52,9 @@ class Ratio:
         return self.high <= limit
 
     def __str__(self) -> str:
-        if self.stuck:
-            return f"unknown, as {' and '.join(self.stuck)} stayed on the first plateau or diverged"
-        return f"{self.typical:.2f} ({self.low:.2f} to {self.high:.2f})"
+        return (
+            "unknown" if self.stuck else f"{self.typical:.2f} ({self.low:.2f} to {self.high:.2f})"
+        )
 
 
 def between_runs(ours: Sequence[Result], theirs: Sequence[Result]) -> Ratio:
@@ -74,8 +74,11 @@ def judge(claim: str, cases: Mapping[str, Ratio], limit: float = 1.0) -> Verdict
     """A claim fails if a ratio is surely over `limit`, and holds if each is surely within it."""
     found = {ratio.is_at_most(limit) for ratio in cases.values()}
     holds = False if False in found else True if found == {True} else None
-    ratios = "; ".join(f"{case}: {ratio}" for case, ratio in cases.items())
-    return Verdict(claim, holds, f"The ratio of the errors must be at most {limit:g}. For {ratios}")
+    ratios = ", ".join(f"{ratio} for {case}" for case, ratio in cases.items())
+    evidence = f"The ratio of the errors must be at most {limit:g}, and is {ratios}"
+    if stuck := dict.fromkeys(row for ratio in cases.values() for row in ratio.stuck):
+        evidence += f"; {' and '.join(stuck)} stayed on the first plateau or diverged"
+    return Verdict(claim, holds, evidence)
 
 
 def _stuck(*trainings: Sequence[Result]) -> list[str]:
@@ -84,5 +87,4 @@ def _stuck(*trainings: Sequence[Result]) -> list[str]:
     def share(result: Result) -> float:
         return inf if "failed" in result else result["test"]["relative_l2"] / result["trivial"]
 
-    names = (f"`{seeds[0]['row']}`" for seeds in trainings if median(map(share, seeds)) >= _PLATEAU)
-    return list(dict.fromkeys(names))
+    return [f"`{seeds[0]['row']}`" for seeds in trainings if median(map(share, seeds)) >= _PLATEAU]
