@@ -7,7 +7,7 @@ from torch.nn import functional
 import selfcompose
 from selfcompose import InputError
 from selfcompose.io.reading import open_data
-from selfcompose.operators.backbones.architecture import Problem
+from selfcompose.operators.backbones.problem import Problem
 from selfcompose.operators.layers.adaconv import AdaConv
 from selfcompose.operators.layers.convolution import interleaved, separated
 from selfcompose.operators.registry import architecture

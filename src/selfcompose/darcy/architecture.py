@@ -8,7 +8,8 @@ from pydantic import Field
 from selfcompose.core.errors import InputError
 from selfcompose.core.network import Network
 from selfcompose.darcy.misfit import misfit
-from selfcompose.operators.backbones.architecture import Architecture, Problem
+from selfcompose.operators.backbones.architecture import Architecture
+from selfcompose.operators.backbones.problem import Problem
 
 _DEPTH = 8
 """On the multiscale set the error stops falling after about five compositions; this leaves room."""

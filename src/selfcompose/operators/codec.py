@@ -13,7 +13,7 @@ from selfcompose.core.errors import InputError
 from selfcompose.core.resampling import resize
 from selfcompose.io.arrays import Array
 from selfcompose.io.picks import split_key
-from selfcompose.operators.backbones.architecture import Problem
+from selfcompose.operators.backbones.problem import Problem
 from selfcompose.operators.data.layout import Field, Layout, Shape
 from selfcompose.operators.data.samples import Samples
 

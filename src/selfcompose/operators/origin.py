@@ -11,7 +11,8 @@ from selfcompose.core.errors import InputError, keyword
 from selfcompose.core.network import Network
 from selfcompose.core.tensors import to_tensor, widened
 from selfcompose.io.arrays import Array
-from selfcompose.operators.backbones.architecture import Architecture, Problem
+from selfcompose.operators.backbones.architecture import Architecture
+from selfcompose.operators.backbones.problem import Problem
 from selfcompose.operators.backbones.scattering import has_scattering_shape, looks_like_scattering
 from selfcompose.operators.checkpoint import load_operator
 from selfcompose.operators.data.layout import Layout

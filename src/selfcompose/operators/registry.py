@@ -6,7 +6,8 @@ from typing import Any
 from selfcompose.catalogue import model_class
 from selfcompose.core.errors import InputError, validating
 from selfcompose.core.network import Network
-from selfcompose.operators.backbones.architecture import Architecture, Problem
+from selfcompose.operators.backbones.architecture import Architecture
+from selfcompose.operators.backbones.problem import Problem
 
 
 def architecture(name: str, options: Mapping[str, Any] | None = None) -> Architecture:

@@ -40,7 +40,7 @@ class FitSettings(Settings, Reading):
             options = stored_options(fields["model"], fields["options"], version)
             fields = {**fields, "options": options}
         if version == 1:
-            fields = {**fields, "symmetry": "none"}
+            fields = {**fields, "symmetry": "none", "gradient_depth": None}
         return super().stored(fields, version)
 
     def changes_from(self, saved: Self) -> dict[str, Any]:

@@ -16,8 +16,8 @@ from torch import Tensor, nn
 from selfcompose.core.composition import Medium, SelfComposing
 from selfcompose.core.errors import InputError
 from selfcompose.core.network import Network
-from selfcompose.operators.backbones.architecture import Problem
 from selfcompose.operators.backbones.multilevel import Multilevel
+from selfcompose.operators.backbones.problem import Problem
 from selfcompose.operators.layers.adaconv import AdaConv, Linear, gated
 from selfcompose.operators.layers.contrast import Contrast
 from selfcompose.operators.layers.convolution import (

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import model_validator
@@ -10,33 +10,10 @@ from pydantic import model_validator
 from selfcompose.core.config import Config
 from selfcompose.core.errors import InputError
 from selfcompose.core.network import Network
+from selfcompose.operators.backbones.problem import Problem
 from selfcompose.operators.backbones.scattering import Scattering, has_scattering_shape
 from selfcompose.operators.layers.convolution import make_periodic
 from selfcompose.operators.layers.positions import PeriodicPositions, position_channels
-
-
-@dataclass(frozen=True)
-class Problem:
-    """The grid and the channels that a network is built for. A complex channel counts as two."""
-
-    grid: tuple[int, ...]
-    coefficients: int
-    sources: int
-    """Zero when there is no separate source."""
-    outputs: int
-    is_complex: bool = False
-    """Whether source and solution are complex."""
-    positions: int = 0
-    """The channels of position features, which follow those of the coefficient."""
-
-    @property
-    def inputs(self) -> int:
-        """The channels that a network's first layer sees."""
-        return self.coefficients + self.positions
-
-    @property
-    def dims(self) -> int:
-        return len(self.grid)
 
 
 class Architecture(Config):

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from selfcompose.core.composition import SelfComposing
-from selfcompose.operators.backbones.architecture import Architecture, Problem
+from selfcompose.operators.backbones.architecture import Architecture
+from selfcompose.operators.backbones.problem import Problem
 from selfcompose.operators.backbones.variants import Unshared
 from selfcompose.operators.layers.convolution import Convolution, Pointwise, Readout, crop
 from selfcompose.operators.layers.pointwise import with_coordinates

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from selfcompose.core.composition import SelfComposing
-from selfcompose.operators.backbones.architecture import Problem
 from selfcompose.operators.backbones.multilevel import Multilevel
+from selfcompose.operators.backbones.problem import Problem
 from selfcompose.operators.backbones.variants import InputFed, Unshared
 from selfcompose.operators.layers.convolution import Convolution, Pointwise, Prolongation, Readout
 

@@ -4,7 +4,8 @@ from typing import ClassVar, Self
 
 from pydantic import Field
 
-from selfcompose.operators.backbones.architecture import Architecture, Problem
+from selfcompose.operators.backbones.architecture import Architecture
+from selfcompose.operators.backbones.problem import Problem
 
 _COARSEST_SIDE = 4
 """On so few points, two 3x3 convolutions join every point to every other."""

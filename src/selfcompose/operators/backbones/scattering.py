@@ -5,17 +5,15 @@ total field. A model in this form is told that the problem is scattering, but no
 """
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from selfcompose.core.network import Network
+from selfcompose.operators.backbones.problem import Problem
 from selfcompose.operators.layers.adaconv import gated
 from selfcompose.operators.layers.contrast import Contrast, has_background
-
-if TYPE_CHECKING:
-    from selfcompose.operators.backbones.architecture import Problem
 
 _LEAST_LIKENESS = 0.15
 """The least correlation of the source with the target, for it to be the field in the background.

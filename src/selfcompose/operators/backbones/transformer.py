@@ -9,7 +9,8 @@ from torch import nn
 
 from selfcompose.core.composition import SelfComposing
 from selfcompose.core.grids import strided
-from selfcompose.operators.backbones.architecture import Architecture, Problem
+from selfcompose.operators.backbones.architecture import Architecture
+from selfcompose.operators.backbones.problem import Problem
 from selfcompose.operators.backbones.variants import InputFed
 from selfcompose.operators.layers.attention import SoftmaxAttention, TransformerLayer
 from selfcompose.operators.layers.convolution import Convolution, Pointwise

@@ -16,8 +16,8 @@ from torch.nn import functional
 
 from selfcompose.core.composition import Medium, SelfComposing
 from selfcompose.core.grids import strided
-from selfcompose.operators.backbones.architecture import Problem
 from selfcompose.operators.backbones.multilevel import Multilevel
+from selfcompose.operators.backbones.problem import Problem
 from selfcompose.operators.layers.compression import Compression
 from selfcompose.operators.layers.convolution import Convolution, Pointwise, Prolongation
 from selfcompose.operators.layers.patches import PatchReadout

@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from selfcompose.core.composition import SelfComposing
-from selfcompose.operators.backbones.architecture import Architecture, Problem
+from selfcompose.operators.backbones.architecture import Architecture
+from selfcompose.operators.backbones.problem import Problem
 from selfcompose.operators.backbones.variants import Unshared
 from selfcompose.operators.layers.attention import TransformerLayer
 from selfcompose.operators.layers.patches import PatchEmbedding, PatchReadout

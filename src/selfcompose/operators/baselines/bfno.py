@@ -12,8 +12,9 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from selfcompose.core.composition import Medium, SelfComposing
-from selfcompose.operators.backbones.architecture import Architecture, Problem
+from selfcompose.operators.backbones.architecture import Architecture
 from selfcompose.operators.backbones.fno import FourierHead, FourierLift, Margin
+from selfcompose.operators.backbones.problem import Problem
 from selfcompose.operators.layers.adaconv import gated
 from selfcompose.operators.layers.pointwise import feed_forward
 from selfcompose.operators.layers.spectral import SpectralConvolution, modes_on

@@ -10,7 +10,8 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from selfcompose.core.composition import SelfComposing
-from selfcompose.operators.backbones.architecture import Architecture, Problem
+from selfcompose.operators.backbones.architecture import Architecture
+from selfcompose.operators.backbones.problem import Problem
 from selfcompose.operators.backbones.variants import Unshared
 from selfcompose.operators.layers.convolution import Convolution, Readout
 

@@ -13,8 +13,9 @@ from torch import Tensor, nn
 from selfcompose.core.composition import SelfComposing
 from selfcompose.core.grids import strided
 from selfcompose.core.resampling import resize
-from selfcompose.operators.backbones.architecture import Architecture, Problem
+from selfcompose.operators.backbones.architecture import Architecture
 from selfcompose.operators.backbones.fno import FourierHead, FourierLayer, FourierLift, Margin
+from selfcompose.operators.backbones.problem import Problem
 from selfcompose.operators.backbones.variants import Unshared
 from selfcompose.operators.layers.attention import GalerkinAttention
 from selfcompose.operators.layers.convolution import Convolution

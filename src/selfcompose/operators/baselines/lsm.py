@@ -15,8 +15,8 @@ from torch import Tensor, nn
 
 from selfcompose.core.composition import SelfComposing
 from selfcompose.core.grids import strided
-from selfcompose.operators.backbones.architecture import Problem
 from selfcompose.operators.backbones.fno import FourierHead, FourierLift, Margin
+from selfcompose.operators.backbones.problem import Problem
 from selfcompose.operators.backbones.variants import Unshared
 from selfcompose.operators.baselines.unet import UNet, UShape
 from selfcompose.operators.layers.convolution import Pointwise

@@ -18,8 +18,9 @@ from torch import Tensor, nn
 
 from selfcompose.core.composition import SelfComposing
 from selfcompose.core.grids import strided
-from selfcompose.operators.backbones.architecture import Architecture, Problem
+from selfcompose.operators.backbones.architecture import Architecture
 from selfcompose.operators.backbones.fno import FourierHead, FourierLift, Margin
+from selfcompose.operators.backbones.problem import Problem
 from selfcompose.operators.backbones.variants import Unshared
 from selfcompose.operators.layers.convolution import Convolution, Pointwise
 from selfcompose.operators.layers.patches import from_patches, to_patches

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from selfcompose.core.composition import SelfComposing
 from selfcompose.core.resampling import resize
-from selfcompose.operators.backbones.architecture import Problem
 from selfcompose.operators.backbones.multilevel import Multilevel
+from selfcompose.operators.backbones.problem import Problem
 from selfcompose.operators.backbones.variants import Unshared
 from selfcompose.operators.layers.convolution import Convolution, Readout
 

@@ -15,8 +15,9 @@ from torch.nn import functional
 from selfcompose.core.composition import SelfComposing
 from selfcompose.core.grids import strided
 from selfcompose.core.resampling import resize
-from selfcompose.operators.backbones.architecture import Architecture, Problem
+from selfcompose.operators.backbones.architecture import Architecture
 from selfcompose.operators.backbones.fno import FourierHead, FourierLift, Margin
+from selfcompose.operators.backbones.problem import Problem
 from selfcompose.operators.backbones.variants import Unshared
 from selfcompose.operators.layers.convolution import Convolution
 from selfcompose.operators.layers.spectral import SpectralConvolution, modes_on
