@@ -51,7 +51,10 @@ class Origin:
             update["precision"] = "float32"
         if self.served:
             rate = _FINE_TUNING_RATE * settings.learning_rate
-            settings = settings.with_defaults({"depths": (self.served[-1],), "learning_rate": rate})
+            # A model that has grown may want more depth than it had.
+            usual = kind.defaults().get("depths", ()) if kind and kind.made_for_scattering else ()
+            depths = (self.served[-1], *(depth for depth in usual if depth > self.served[-1]))
+            settings = settings.with_defaults({"depths": depths, "learning_rate": rate})
         return settings.model_copy(update=update)
 
 

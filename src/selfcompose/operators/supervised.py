@@ -40,6 +40,11 @@ _SOURCES_PER_MEDIUM = 4
 """So many of a medium's sources go into a batch together, and share the work on the medium."""
 _TYPICAL_SAMPLES = 64
 """So many samples, spread over the training set, show a target's typical size."""
+_CHECKED_FIELDS, _CHECKED_MEDIA = 128, 8
+"""With several sources, a check takes about so many fields, but at least so many media.
+
+All sources of all held-out media would take a tenth of the training's time.
+"""
 _PROOF_AFTER, _LEARNED = 0.08, 0.5
 """Symmetries are tested after this share of the training, once the error has fallen to that share
 of the untrained one. The model then knows enough to fail on a false one, and is not overfit."""
@@ -78,6 +83,10 @@ class Supervised:
             self.validation = validation
             self.fingerprint = fingerprint(*samples.arrays, *validation.arrays)
         self._plan_batches(settings, group)
+        self.checked = self.split.validation
+        """The validation samples that training looks at. Calibration and the report use all."""
+        if samples.sources > 1:
+            self.checked = self.checked[: max(_CHECKED_MEDIA, _CHECKED_FIELDS // samples.sources)]
 
         training = self.split.training
         batches = map(self.read, samples.batches(training))
@@ -138,7 +147,7 @@ class Supervised:
         errors = [check.validation_error for check in record.checks]
         has_learned = bool(errors) and errors[-1] < _LEARNED * (record.untrained_error or 0)
         if "mirrors" not in record.findings and done >= _PROOF_AFTER and has_learned:
-            rows, depths = self.split.validation, [record.checks[-1].depth]
+            rows, depths = self.checked, [record.checks[-1].depth]
             found = symmetry.proven(
                 self.codec, self.vectors, lambda change: self._errors(network, depths, rows, change)
             )
@@ -178,7 +187,7 @@ class Supervised:
     def errors(
         self, network: Network[Any, Any], depths: Sequence[int], shard: Shard
     ) -> list[float]:
-        rows, weight = shard.of(self.split.validation)
+        rows, weight = shard.of(self.checked)
         return (weight * self._errors(network, depths, rows).mean(dim=0)).tolist()
 
     def _errors(

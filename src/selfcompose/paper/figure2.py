@@ -137,7 +137,8 @@ def _plan(study: Study, column: str) -> _Plan:
     small = build(kind.name, (16, 16), sources=int(kind.separate_source), options=kind.tiny)
     if small.fixed_depth:
         raise InputError(f"{row} shares no weights, so it cannot be unrolled")
-    depth = max(protocol.tuned(study, row, column).defaults().depths or BUDGETED_DEPTHS)
+    usual = protocol.tuned(study, row, column).defaults(study.size(column).resolution)
+    depth = max(usual.depths or BUDGETED_DEPTHS)
     # Table 1 trains the twins at one depth, so here they are another row.
     unrolled, direct = row + protocol.UNROLLED * (row in TWINS), row + protocol.DIRECT
 

@@ -20,6 +20,7 @@ from selfcompose.core.config import Config
 from selfcompose.core.errors import ConvergenceError, InputError
 from selfcompose.core.progress import Progress, silent
 from selfcompose.io.files import write_text
+from selfcompose.operators.backbones.problem import Problem
 from selfcompose.operators.fitting import fit
 from selfcompose.operators.registry import architecture
 from selfcompose.operators.settings import FitSettings
@@ -56,9 +57,11 @@ class Run(Config):
     def folder(self, root: Path) -> Path:
         return root / "runs" / f"{self.column}.{self.row}.{self.way}.{self.settings['seed']}"
 
-    def defaults(self) -> FitSettings:
-        """What `fit` would choose for this model in this form."""
+    def defaults(self, side: int | None = None) -> FitSettings:
+        """What `fit` would choose for this model in this form. Its stages may depend on `side`."""
         kind = architecture(self.settings["model"], self.settings["options"])
+        if side is not None:
+            kind = kind.settled(Problem((side, side), coefficients=1, sources=0, outputs=1))
         return FitSettings.checked({}).with_defaults(kind.defaults())
 
     def with_settings(self, **settings: Any) -> Run:

@@ -15,8 +15,6 @@ _LARGEST_FACTOR = 256
 Axes of a weight are merged up to this size, so a 3x3 bank of 24 filters counts as one 24 x 216
 matrix. That gives fewer and better factors than four separate axes would.
 """
-_STEPS_BETWEEN_BASES = 10
-"""SOAP renews its eigenbases this often. It is the default of its authors."""
 
 
 def make_optimizer(parameters: Iterable[nn.Parameter], settings: Settings) -> Optimizer:
@@ -32,7 +30,6 @@ def make_optimizer(parameters: Iterable[nn.Parameter], settings: Settings) -> Op
         rate,
         weight_decay=decay,
         merge_dims=True,
-        precondition_frequency=_STEPS_BETWEEN_BASES,
         max_precondition_dim=_LARGEST_FACTOR,
     )
     return optimizer

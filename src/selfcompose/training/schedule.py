@@ -20,8 +20,6 @@ So the deepest stage gets most. This and the next were set by trial on generated
 """
 _KEPT_STAGE_POWER = 2
 """The same, when each stage keeps weights of its own and so must train them fully."""
-_DEEPEST_SHARE = 0.0
-"""The share of the steps whose window of gradients is put at the end. The rest are at random."""
 
 _PLATEAU_CHECKS, _PLATEAU_GAIN = 3, 0.05
 """With no budget, the error has levelled off when so many checks gain less than this share."""
@@ -42,7 +40,7 @@ def gradient_window(
     if gradient_depth is None or gradient_depth >= depths[-1]:
         return 0, depths
     ends = [depth for depth in depths if depth >= gradient_depth]
-    end = ends[-1] if rng.random() < _DEEPEST_SHARE else ends[rng.integers(len(ends))]
+    end = ends[rng.integers(len(ends))]
     return end - gradient_depth, [depth for depth in depths if end - gradient_depth < depth <= end]
 
 

@@ -48,7 +48,10 @@ class Ultrasound(Breasts):
     sources: int = Field(8, ge=1, le=1024)
 
     def sample(self, rng: np.random.Generator, index: int) -> dict[str, Values]:
-        speed = super().sample(rng, index)["speed"]
+        return self.with_fields(super().sample(rng, index)["speed"])
+
+    def with_fields(self, speed: Values) -> dict[str, Values]:
+        """The arrays of the sample that has this map."""
         acoustics = Acoustics(torch.from_numpy(speed), self.spacing, self.frequency, WATER)
         points = acoustics.indices(ring_positions(self.sources, self.radius, self.dims))
         solver = WaveSolver(acoustics, None, "reference", _TOLERANCE)

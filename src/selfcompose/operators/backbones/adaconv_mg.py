@@ -190,7 +190,9 @@ class AdaConvMG(Multilevel):
         if self.form != "scattering":
             return {}
         # These were set by trial on validation samples of generated ultrasound data.
+        # A wider domain, which has more levels, scatters a wave more often.
         return {
+            "depths": tuple(range(1, max(self.levels or 0, 4))),
             "loss": "log-l2",
             "learning_rate": 5e-3,
             "precision": "float32",

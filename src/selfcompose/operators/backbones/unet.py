@@ -25,7 +25,7 @@ from selfcompose.operators.layers.pointwise import ChannelNorm
 
 _MEMORY = 0.5
 """Each level starts from this share of its result in the last composition, like a warm start."""
-_PATCHES = {4: 128, 2: 32}
+_PATCHES = {4: 80, 2: 32}
 """Each size of patch, and the longest side of the grid from which it is used."""
 _MOST_PATCH_VALUES = 16
 """A patch holds at most so many values, so that the hidden channels can carry them all."""

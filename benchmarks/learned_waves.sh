@@ -1,0 +1,11 @@
+#!/usr/bin/env bash
+# adaconv-mg with no other option: learned_waves.sh SIDE KILOHERTZ MINUTES [SEED]
+set -euo pipefail
+side=$1 frequency=${2}kHz minutes=$3 seed=${4:-0}
+work="$(dirname "$0")/work/waves-$side-$frequency"
+mkdir -p "$work" && cd "$work"
+generate() { [ -e "$1" ] || selfcompose generate usct --resolution "$side" --frequency "$frequency" -o "$@"; }
+generate pairs.h5 --samples 1000
+generate test.h5 --samples 100 --seed 1
+selfcompose train pairs.h5 -o "run-$minutes-$seed" --model adaconv-mg --test test.h5 \
+    --minutes "$minutes" --seed "$seed" --resume --json
