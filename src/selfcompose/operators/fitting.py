@@ -252,7 +252,8 @@ def fit(
         return None if pairs is None else codec.samples(recall_pairs(open_pairs(pairs), layout))
 
     samples, test_samples = codec.samples(arrays), held_out(test)
-    task = Supervised(samples, held_out(validation), codec, settings, group, own_loss)
+    factor = first.kind.batch_factor() if first.kind else 1
+    task = Supervised(samples, held_out(validation), codec, settings, group, own_loss, factor)
     if task.items_per_batch >= _STEADY_BATCH:
         settings = settings.with_defaults({"learning_rate": 2 * settings.learning_rate})
     # The batch is stated, so that a run keeps it when resumed on another number of processes.

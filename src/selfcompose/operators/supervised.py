@@ -63,6 +63,7 @@ class Supervised:
         settings: FitSettings,
         group: ProcessGroup,
         own_loss: Loss | None = None,
+        batch_factor: int = 1,
     ) -> None:
         """Without `validation`, some of `samples` are held out."""
         self.samples, self.codec, self.seed = samples, codec, settings.seed
@@ -82,7 +83,7 @@ class Supervised:
             self.split = Split(list(range(len(samples))), list(range(len(validation))))
             self.validation = validation
             self.fingerprint = fingerprint(*samples.arrays, *validation.arrays)
-        self._plan_batches(settings, group)
+        self._plan_batches(settings, group, batch_factor * _POINTS_PER_STEP)
         self.checked = self.split.validation
         """The validation samples that training looks at. Calibration and the report use all."""
         if samples.sources > 1:
@@ -97,11 +98,11 @@ class Supervised:
         targets = (self.read(items)[-1] for items in samples.batches(some))
         self.weighted = WeightedErrors(self.normalisation, settings.loss, targets)
 
-    def _plan_batches(self, settings: FitSettings, group: ProcessGroup) -> None:
+    def _plan_batches(self, settings: FitSettings, group: ProcessGroup, points: int) -> None:
         """An item is a medium with some of its sources. Only equal items can share a batch."""
         most = min(_SOURCES_PER_MEDIUM, settings.batch_size or _SOURCES_PER_MEDIUM)
         sources = max(n for n in range(1, most + 1) if self.samples.sources % n == 0)
-        usual = int(np.clip(_POINTS_PER_STEP // prod(self.samples.layout.grid), *_BATCH_RANGE))
+        usual = int(np.clip(points // prod(self.samples.layout.grid), *_BATCH_RANGE))
         least = group.world_size * settings.accumulate * sources
         self.items = self.samples.items(self.split.training, sources)
         self.items_per_batch = (settings.batch_size or max(usual, least)) // sources

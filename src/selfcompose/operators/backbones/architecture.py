@@ -82,6 +82,10 @@ class Architecture(Config):
         """The `training_defaults`, for a model whose options do not change them."""
         return self.training_defaults
 
+    def batch_factor(self) -> int:
+        """How many times the usual number of grid points its default batch has."""
+        return 1
+
     def _network(self, problem: Problem) -> Network[Any, Any]:
         if self.periodic and self.positions:
             network = self.build(replace(problem, positions=position_channels(problem.dims)))
