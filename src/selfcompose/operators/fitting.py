@@ -188,7 +188,8 @@ def fit(
             `loss(prediction, target)` that returns a batch's mean loss. It gets tensors in the
             data's own units and layout, or dictionaries of them if there are several targets.
         optimizer: `soap` by default.
-        schedule: Of the learning rate. `linear` (the default) is a plateau and then a fall to zero.
+        schedule: Of the learning rate. `linear` (the default) is a plateau, which sinks after
+            500 steps, and then a fall to zero.
         learning_rate: The schedule's peak. By default 1e-2 for `unet-self` and 4e-3 for most other
             models, and twice that for batches of 8 or more.
         weight_decay: 1e-2 by default.
@@ -254,7 +255,7 @@ def fit(
     samples, test_samples = codec.samples(arrays), held_out(test)
     factor = first.kind.batch_factor() if first.kind else 1
     task = Supervised(samples, held_out(validation), codec, settings, group, own_loss, factor)
-    if task.items_per_batch >= _STEADY_BATCH:
+    if task.items_per_batch >= factor * _STEADY_BATCH:
         settings = settings.with_defaults({"learning_rate": 2 * settings.learning_rate})
     # The batch is stated, so that a run keeps it when resumed on another number of processes.
     settings = settings.model_copy(update={"batch_size": settings.batch_size or task.batch_size})

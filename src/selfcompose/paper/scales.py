@@ -77,7 +77,7 @@ SCALES = {
     ),
     "laptop": Scale(
         darcy=dict.fromkeys(DARCY_SETS, Size(32, 1032, 32, 100)),
-        waves=Size(64, 1064, 64, 40),
+        waves=Size(64, 1024, 24, 40),
         sources=8,
         darcy_budget={"minutes": 2.0},
         wave_budget={"minutes": 4.0},

@@ -56,6 +56,8 @@ class Record(BaseModel):
     """The validation error of the kept weights at each depth."""
     gradient_scale: float = 0.0
     """The norm of the first gradient, by which all are divided."""
+    usual_gradient: float = 0.0
+    """The running mean of the gradients' norms."""
     loss_sum: float = 0.0
     """Over the steps since the last check."""
     findings: dict[str, Any] = {}

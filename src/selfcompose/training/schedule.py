@@ -11,6 +11,12 @@ from selfcompose.training.settings import Settings
 
 _WARMUP_STEPS = 20
 """The rate rises over this many steps, while the optimiser gathers its first statistics."""
+_STEPS_AT_PEAK = 500
+"""After so many steps the rate falls as their inverse square root (Vaswani et al., 2017).
+
+A rate that suits a run of a minute makes a long one unstable. On generated Darcy data, the default
+model's loss stopped falling at about 1000 steps at its peak rate, and then began to spike.
+"""
 _DECAY_SHARE = 0.7
 """The rate falls linearly to zero over this last share of a budget (Hägele et al., 2024)."""
 _STAGE_POWER = 5
@@ -84,13 +90,17 @@ class Budget:
         if record.settings.schedule == "one-cycle":
             return _one_cycle(done)
         warmup = max((steps + 1) / _WARMUP_STEPS, done / (1 - _DECAY_SHARE))
-        return max(0.0, min(warmup, 1.0, (1 - done) / _DECAY_SHARE))
+        return _aged(steps) * max(0.0, min(warmup, 1.0, (1 - done) / _DECAY_SHARE))
 
     def stage_is_over(self, record: Record) -> bool:
         return self.fraction_done(record) >= _boundary(record, 1)
 
     def observe(self, record: Record) -> None:
         """A budget takes no notice of the errors."""
+
+
+def _aged(steps: int) -> float:
+    return float((_STEPS_AT_PEAK / max(steps, _STEPS_AT_PEAK)) ** 0.5)
 
 
 def _one_cycle(done: float) -> float:
@@ -110,16 +120,17 @@ def _boundary(record: Record, offset: int) -> float:
 
 
 class Convergence:
-    """A constant rate until the validation error levels off, then a fall to zero."""
+    """A slowly falling rate until the validation error levels off, then a fall to zero."""
 
     def __init__(self, steps_per_epoch: int) -> None:
         self.most_steps = max(_MOST_STEPS, _MOST_EPOCHS * steps_per_epoch)
 
     def rate(self, record: Record) -> float:
+        peak = _aged(record.stage_steps)
         if record.cooldown is None:
-            return min(1.0, (record.stage_steps + 1) / _WARMUP_STEPS)
+            return peak * min(1.0, (record.stage_steps + 1) / _WARMUP_STEPS)
         first, last = record.cooldown
-        return (last - record.now.step) / (last - first)
+        return peak * (last - record.now.step) / (last - first)
 
     def stage_is_over(self, record: Record) -> bool:
         return record.cooldown is not None and record.now.step >= record.cooldown[1]

@@ -38,6 +38,11 @@ thumb: short enough to follow the learning, and long enough to span many batches
 """
 _STEPS_BETWEEN_CHECKS = (50, 500)
 """The validation error is checked once an epoch, but within these bounds on its cost and delay."""
+_SPIKE, _SPIKE_MEMORY = 2, 0.05
+"""A gradient is clipped at so many times the running mean of the norms, which moves by that share.
+
+One huge gradient would otherwise steer the next twenty steps. Both are rules of thumb.
+"""
 _DIVERGED = 100
 """Training has diverged if the validation error is this many times the untrained network's."""
 _BFLOAT16_SAFE_ERROR = 0.01
@@ -135,12 +140,19 @@ class Trainer[Model: nn.Module]:
         # loss. Plain Adam is left alone, since it adds its weight decay to the gradient.
         if record.settings.optimizer != "adam":
             record.gradient_scale = record.gradient_scale or size
-            torch._foreach_div_(gradients, record.gradient_scale or 1.0)
+            torch._foreach_div_(gradients, (record.gradient_scale or 1.0) * self._excess(size))
         for parameters in self.optimizer.param_groups:
             parameters["lr"] = rate
         self.optimizer.step()
         record.loss_sum += loss
         self.average.update_parameters(self.network)
+
+    def _excess(self, size: float) -> float:
+        """The factor by which a gradient of this norm is clipped (Pascanu et al., 2013)."""
+        usual = self.record.usual_gradient or size
+        allowed = min(size, _SPIKE * usual)
+        self.record.usual_gradient = usual + _SPIKE_MEMORY * (allowed - usual)
+        return size / allowed if allowed else 1.0
 
     def _seed_step(self) -> None:
         """Make random layers like dropout depend on the seed, the step and the rank alone."""
