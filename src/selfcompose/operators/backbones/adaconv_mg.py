@@ -199,6 +199,10 @@ class AdaConvMG(Multilevel):
             "gradient_depth": 3,
         }
 
+    def batch_factor(self) -> int:
+        """The narrow levels of the scattering form leave a small batch's step mostly overhead."""
+        return 2 if self.form == "scattering" else 1
+
     def settled(self, problem: Problem) -> Self:
         widths = self._widths(problem)
         return self.model_copy(update={"width": widths[0], "levels": len(widths)})
