@@ -24,4 +24,4 @@ wait
 { generate 480 44 {10..19} & generate 480 40 1; wait; } &
 train 256 4 3e-3 16 --start run-128
 wait
-train 480 "${1:-11}" 2e-3 12 --start run-256 --test 480-1.h5
+train 480 9 2e-3 12 --start run-256 --test 480-1.h5

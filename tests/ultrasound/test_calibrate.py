@@ -79,7 +79,8 @@ def test_reproduce_takes_a_download_with_its_fields_in_water(download, tmp_path)
     files = [f"--data=500kHz{part}={folder}" for part in ("", "-test")]
     found = cli_json("reproduce", "figure4", "-o", tmp_path / "out", "--scale=smoke", *files)
     first_two = {"breast_test": np.stack(SPEEDS[:2]), "source": np.load(folder / "source.npy")}
-    predicted = selfcompose.predict(next((tmp_path / "out" / "runs").iterdir()), first_two)
+    (trained,) = (tmp_path / "out" / "runs").glob("*.tuned.0")
+    predicted = selfcompose.predict(trained, first_two)
     truth = np.concatenate([foreign(speed) for speed in SPEEDS[:2]])
     errors = list(map(relative_error, np.concatenate(predicted), truth, strict=True))
     assert found["rrmse"] == pytest.approx(np.mean(errors), rel=1e-3)

@@ -45,6 +45,17 @@ class Estimate:
             several sources there is an entry for each, and their mean bounds the sample's mean
             error. It is None if the model is not calibrated, like one from release 0.1.
         depth_used: The compositions that each sample was given, in the same shape.
+
+    Example:
+        ```python
+        import numpy as np
+
+        import selfcompose
+
+        x = np.random.default_rng(0).standard_normal((40, 8, 8))
+        model = selfcompose.fit("unet-self", (x, 2 * x), epochs=2, depths="1-2").model
+        print(model.estimate(x[:3]).error_bound)
+        ```
     """
 
     prediction: Prediction

@@ -38,6 +38,8 @@ thumb: short enough to follow the learning, and long enough to span many batches
 """
 _STEPS_BETWEEN_CHECKS = (50, 500)
 """The validation error is checked once an epoch, but within these bounds on its cost and delay."""
+_EARLY_CHECK = 20
+"""A set of a few batches can be overfit within 50 steps, so it is also checked after so many."""
 _SPIKE, _SPIKE_MEMORY = 2, 0.05
 """A gradient is clipped at so many times the running mean of the norms, which moves by that share.
 
@@ -89,7 +91,8 @@ class Trainer[Model: nn.Module]:
                 record.now.seconds = self.group.sum([clock() - origin])[0] / self.group.world_size
                 over = schedule.stage_is_over(record)
                 progress(min(schedule.fraction_done(record), 1.0), self._status())
-                if over or record.stage_steps % interval == 0:
+                is_early = record.stage_steps == _EARLY_CHECK > 2 * epoch
+                if over or is_early or record.stage_steps % interval == 0:
                     check = self._check()
                     schedule.observe(record)
                     if over or check.validation_error <= (record.settings.target_error or 0):
