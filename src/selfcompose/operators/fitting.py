@@ -253,7 +253,7 @@ def fit(
         return None if pairs is None else codec.samples(recall_pairs(open_pairs(pairs), layout))
 
     samples, test_samples = codec.samples(arrays), held_out(test)
-    factor = first.kind.batch_factor() if first.kind else 1
+    factor = first.kind.batch_factor(len(layout.grid)) if first.kind else 1
     task = Supervised(samples, held_out(validation), codec, settings, group, own_loss, factor)
     if task.items_per_batch >= factor * _STEADY_BATCH:
         settings = settings.with_defaults({"learning_rate": 2 * settings.learning_rate})

@@ -199,7 +199,7 @@ class AdaConvMG(Multilevel):
             "gradient_depth": 3,
         }
 
-    def batch_factor(self) -> int:
+    def batch_factor(self, dims: int) -> int:
         """The narrow levels of the scattering form leave a small batch's step mostly overhead."""
         return 2 if self.form == "scattering" else 1
 

@@ -82,7 +82,7 @@ class Architecture(Config):
         """The `training_defaults`, for a model whose options do not change them."""
         return self.training_defaults
 
-    def batch_factor(self) -> int:
+    def batch_factor(self, dims: int) -> int:
         """How many times the usual number of grid points its default batch has."""
         return 1
 

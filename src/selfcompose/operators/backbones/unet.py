@@ -115,9 +115,9 @@ class UNetSelf(Multilevel):
     def settled(self, problem: Problem) -> Self:
         return self.model_copy(update=self._shape(problem)._asdict())
 
-    def batch_factor(self) -> int:
+    def batch_factor(self, dims: int) -> int:
         """Large patches make a step so cheap that the optimiser's share of it would dominate."""
-        return 3 if (self.patch or 1) >= max(_PATCHES) else 1
+        return 3 if (self.patch or 1) ** dims >= _MOST_PATCH_VALUES else 1
 
     def build(self, problem: Problem) -> SelfComposing:
         dims, (width, patch, levels) = problem.dims, self._shape(problem)
