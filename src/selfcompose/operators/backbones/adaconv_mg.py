@@ -190,11 +190,12 @@ class AdaConvMG(Multilevel):
         if self.form != "scattering":
             return {}
         # These were set by trial on validation samples of generated ultrasound data.
-        # A wider domain, which has more levels, scatters a wave more often.
+        # A wider domain, which has more levels, scatters a wave more often. Its phases also add up
+        # over more cells, so past 128 points it gets a lower rate, which is a rule of thumb.
         return {
             "depths": tuple(range(1, max(self.levels or 0, 4))),
             "loss": "log-l2",
-            "learning_rate": 5e-3,
+            "learning_rate": 5e-3 / 3 ** max((self.levels or 0) - 5, 0),
             "precision": "float32",
             "gradient_depth": 3,
         }
