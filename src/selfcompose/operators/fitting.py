@@ -173,7 +173,8 @@ def fit(
             Components under keys of their own are joined by commas, like `"u,v"`.
         options: The model's own options, like `{"width": 48}`.
         periodic: Opposite sides of the grid are neighbours.
-        start: A run's folder or a checkpoint to fine-tune, at a quarter of the usual rate.
+        start: A run's folder or a checkpoint to fine-tune, at a quarter of the usual rate, or a
+            twelfth for `adaconv-mg` on waves.
         resume: Go on with the run in `output`, or give a finished one greater `depths`.
         inputs: The inputs' keys, if the names do not tell. A key may pick a part, like `u[:, :4]`.
         target: The target's key, or a list of keys for several targets.

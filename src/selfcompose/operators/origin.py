@@ -11,7 +11,7 @@ from selfcompose.core.errors import InputError, keyword
 from selfcompose.core.network import Network
 from selfcompose.core.tensors import to_tensor, widened
 from selfcompose.io.arrays import Array
-from selfcompose.operators.backbones.architecture import Architecture
+from selfcompose.operators.backbones.architecture import FINE_TUNING_RATE, Architecture
 from selfcompose.operators.backbones.problem import Problem
 from selfcompose.operators.backbones.scattering import has_scattering_shape, looks_like_scattering
 from selfcompose.operators.checkpoint import load_operator
@@ -20,9 +20,6 @@ from selfcompose.operators.data.samples import Samples
 from selfcompose.operators.operator import codec_for
 from selfcompose.operators.registry import architecture
 from selfcompose.operators.settings import FitSettings
-
-_FINE_TUNING_RATE = 0.25
-"""The learning rate for trained weights, over that for fresh ones. It is a rule of thumb."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +47,7 @@ class Origin:
             # Only our own convolutions avoid the CPU's faults in bfloat16; see layers/convolution.
             update["precision"] = "float32"
         if self.served:
-            rate = _FINE_TUNING_RATE * settings.learning_rate
+            rate = (kind.fine_tuning_rate() if kind else FINE_TUNING_RATE) * settings.learning_rate
             # A model that has grown may want more depth than it had.
             usual = kind.defaults().get("depths", ()) if kind and kind.made_for_scattering else ()
             depths = (self.served[-1], *(depth for depth in usual if depth > self.served[-1]))

@@ -190,12 +190,11 @@ class AdaConvMG(Multilevel):
         if self.form != "scattering":
             return {}
         # These were set by trial on validation samples of generated ultrasound data.
-        # A wider domain, which has more levels, scatters a wave more often. Its phases also add up
-        # over more cells, so past 128 points it gets a lower rate, which is a rule of thumb.
+        # A wider domain, which has more levels, scatters a wave more often.
         return {
             "depths": tuple(range(1, max(self.levels or 0, 4))),
             "loss": "log-l2",
-            "learning_rate": 5e-3 / 3 ** max((self.levels or 0) - 5, 0),
+            "learning_rate": 5e-3,
             "precision": "float32",
             "gradient_depth": 3,
         }
@@ -207,6 +206,10 @@ class AdaConvMG(Multilevel):
     def settled(self, problem: Problem) -> Self:
         widths = self._widths(problem)
         return self.model_copy(update={"width": widths[0], "levels": len(widths)})
+
+    def fine_tuning_rate(self) -> float:
+        """Phases add up across a wider domain, and in trials a greater rate did harm there."""
+        return 1 / 12 if self.form == "scattering" else super().fine_tuning_rate()
 
     def grown(self, problem: Problem) -> Self:
         """In the scattering form, a larger domain at the same spacing adds coarser levels."""

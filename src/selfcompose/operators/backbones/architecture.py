@@ -15,6 +15,9 @@ from selfcompose.operators.backbones.scattering import Scattering, has_scatterin
 from selfcompose.operators.layers.convolution import make_periodic
 from selfcompose.operators.layers.positions import PeriodicPositions, position_channels
 
+FINE_TUNING_RATE = 0.25
+"""The learning rate for trained weights, over that for fresh ones. It is a rule of thumb."""
+
 
 class Architecture(Config):
     """A named model. Its fields are the model's options, and its class variables describe it.
@@ -95,6 +98,9 @@ class Architecture(Config):
         if self.periodic:
             make_periodic(network)
         return network
+
+    def fine_tuning_rate(self) -> float:
+        return FINE_TUNING_RATE
 
     def grown(self, problem: Problem) -> Self:
         """The options for fine-tuning on another problem."""
