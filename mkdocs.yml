@@ -3,6 +3,7 @@ theme: readthedocs
 nav:
   - Installing: index.md
   - Training: training.md
+  - Time-dependent problems: trajectories.md
   - Models: models.md
   - Shipping a model: export.md
   - Darcy flow: darcy.md

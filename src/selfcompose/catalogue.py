@@ -35,6 +35,9 @@ DATA_SETS = {
     "darcy-smooth": "darcy.datasets:Smooth",
     "darcy-rough": "darcy.datasets:Rough",
     "darcy-multiscale": "darcy.datasets:Multiscale",
+    "burgers": "flows.datasets:Burgers",
+    "kuramoto-sivashinsky": "flows.datasets:KuramotoSivashinsky",
+    "navier-stokes": "flows.datasets:NavierStokes",
     "usct": "ultrasound.datasets:Ultrasound",
     "breasts": "ultrasound.datasets:Breasts",
 }

@@ -36,6 +36,7 @@ def generate(
     *,
     resolution: int | None = None,
     refinement: int | None = None,
+    frames: int | None = None,
     seed: int = 0,
     spacing: Quantity | None = None,
     dims: Literal[2, 3] | None = None,
@@ -48,16 +49,20 @@ def generate(
 
     The Darcy sets hold `coeff` and `sol`, each (sample, x, y). `breasts` holds `speed` in m/s as
     (sample, *grid), and `usct` adds `source` and `field`, both complex (sample, source, *grid).
+    The sets of trajectories hold `u` as (sample, time, *grid).
 
     Args:
-        name: `darcy-smooth`, `darcy-rough`, `darcy-multiscale`, `breasts` or `usct`.
+        name: `darcy-smooth`, `darcy-rough`, `darcy-multiscale`, `breasts` or `usct`; or the
+            trajectories `burgers`, `kuramoto-sivashinsky` or `navier-stokes`.
         output: The file. Its suffix chooses the format.
         samples: How many. Each depends on the seed and on its own number alone, so a larger set
             starts with the samples of a smaller one.
         resolution: Stored points along each axis. By default it is 211 for `darcy-smooth`, 256 for
-            the other Darcy sets, and 480 for `breasts` and `usct`.
-        refinement: The cells along an axis that a Darcy set is solved on, for each one that is
-            stored. By default it is 2, or 4 for `darcy-multiscale`.
+            the other Darcy sets, 480 for `breasts` and `usct`, 64 for `navier-stokes`, and 128
+            for the other trajectories.
+        refinement: The cells along an axis that are solved on, for each one that is stored. By
+            default it is 4 for `darcy-multiscale`, `burgers` and `navier-stokes`, and else 2.
+        frames: Of each trajectory: by default 50, 100 and 20 for the three sets in turn.
         seed: Use another for a test set.
         spacing: Between points of `breasts` and `usct`, in metres or like `"0.5mm"`, the default.
         dims: The axes of the grid of `breasts` and `usct`; 2 by default.
@@ -78,6 +83,7 @@ def generate(
     options = {
         "resolution": resolution,
         "refinement": refinement,
+        "frames": frames,
         "spacing": spacing,
         "dims": dims,
         "frequency": frequency,

@@ -71,7 +71,7 @@ def test_accumulating_takes_the_steps_of_the_whole_batch(alone):
 
 
 def test_data_streamed_from_disk_train_as_they_do_in_memory(alone, tmp_path, monkeypatch):
-    monkeypatch.setattr(samples, "_IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr(samples, "IN_MEMORY_BYTES", 0)
     np.save(tmp_path / "x.npy", X)
     np.save(tmp_path / "y.npy", Y)
     streamed = selfcompose.fit(data=tmp_path, device="cpu", **SETTINGS)

@@ -25,6 +25,15 @@ Inputs = Annotated[
 Target = Annotated[
     list[str] | None, Option(metavar="KEY", help="A target's key; repeat for several.")
 ]
+Trajectory = Annotated[
+    list[str] | None,
+    Option(metavar="KEY", help="A field that changes in time; repeat for several."),
+]
+History = Annotated[
+    int | None, Option(help="The frames that a time step starts from; 1 by default.")
+]
+TimeAxis = Annotated[str | None, Option(help="second or last.")]
+Steps = Annotated[int | None, Option(help="Time steps to roll out.")]
 GridDims = Annotated[int | None, Option(help="The grid's number of axes.")]
 ChannelAxis = Annotated[str | None, Option(help="first or last.")]
 SampleAxis = Annotated[str | None, Option(help="first, last, or files for one in each.")]
@@ -87,6 +96,8 @@ def _lines(figures: dict[Any, Any], indent: str = "") -> Iterator[str]:
         if isinstance(value, dict):
             yield f"{indent}{as_text(key)}:"
             yield from _lines(value, indent + "  ")
+        elif isinstance(value, list) and all(isinstance(item, float) for item in value):
+            yield f"{indent}{as_text(key)}: {' '.join(f'{item:.3g}' for item in value)}"
         elif value is not None:
             shown = f"{value:.4g}" if isinstance(value, float) else value
             yield f"{indent}{as_text(key)}: {as_text(shown)}"

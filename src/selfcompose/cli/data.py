@@ -10,6 +10,7 @@ from selfcompose.cli.console import (
     ChannelAxis,
     Files,
     GridDims,
+    History,
     Inputs,
     ManySources,
     Output,
@@ -17,6 +18,8 @@ from selfcompose.cli.console import (
     SampleAxis,
     Subsample,
     Target,
+    TimeAxis,
+    Trajectory,
     as_text,
     given,
     progress_bar,
@@ -28,6 +31,9 @@ def inspect(
     data: Files,
     inputs: Inputs = None,
     target: Target = None,
+    trajectory: Trajectory = None,
+    history: History = None,
+    time_axis: TimeAxis = None,
     dims: GridDims = None,
     channel_axis: ChannelAxis = None,
     sample_axis: SampleAxis = None,
@@ -67,15 +73,18 @@ def generate(
     name: Annotated[
         str,
         Argument(
-            metavar="SET", help="darcy-smooth, darcy-rough, darcy-multiscale, usct or breasts."
+            metavar="SET",
+            help="darcy-smooth, darcy-rough, darcy-multiscale, usct, breasts, burgers, "
+            "kuramoto-sivashinsky or navier-stokes.",
         ),
     ],
     output: Output,
     samples: Annotated[int, Option(help="How many.")],
     resolution: Annotated[int | None, Option(help="Stored points a side.")] = None,
     refinement: Annotated[
-        int | None, Option(help="For Darcy sets, the cells solved on for each stored one.")
+        int | None, Option(help="The cells solved on for each stored one.")
     ] = None,
+    frames: Annotated[int | None, Option(help="Of each trajectory.")] = None,
     seed: Annotated[int, Option(help="Use another for a test set.")] = 0,
     spacing: Annotated[str | None, Option(help="For usct and breasts; 0.5mm by default.")] = None,
     dims: Annotated[int | None, Option(help="For usct and breasts; 2 by default.")] = None,

@@ -16,13 +16,17 @@ from selfcompose.cli.console import (
     Device,
     Files,
     GridDims,
+    History,
     Inputs,
     ManySources,
     Output,
     Overwrite,
     SampleAxis,
+    Steps,
     Subsample,
     Target,
+    TimeAxis,
+    Trajectory,
     given,
     progress_bar,
     report,
@@ -44,6 +48,9 @@ def train(
     model: Annotated[str | None, Option(help="unet-self by default; see docs/models.md.")] = None,
     inputs: Inputs = None,
     target: Target = None,
+    trajectory: Trajectory = None,
+    history: History = None,
+    time_axis: TimeAxis = None,
     validation: Annotated[
         Path | None, Option(help="Pairs to choose the best weights on; else some are held out.")
     ] = None,
@@ -93,7 +100,7 @@ def train(
     keep_freed_memory(not settings.get("recompute"))
     with progress_bar("training") as progress:
         result = selfcompose.fit(**call, **settings, progress=progress)
-    pictures = ", ".join(map(str, sorted(output.glob("*.png"))))
+    pictures = ", ".join(map(str, sorted([*output.glob("*.png"), *output.glob("*.gif")])))
     report(
         result.summary() | {"data": result.model.layout.describe(), "pictures": pictures}, as_json
     )
@@ -104,9 +111,11 @@ def evaluate(
     data: Files,
     depth: Depth = None,
     tolerance: Tolerance = None,
+    steps: Steps = None,
     resample: Resample = False,
     inputs: Inputs = None,
     target: Target = None,
+    trajectory: Trajectory = None,
     device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:
@@ -123,11 +132,13 @@ def predict(
     output: Output,
     depth: Depth = None,
     tolerance: Tolerance = None,
+    steps: Steps = None,
     resample: Resample = False,
     extrapolate: Annotated[
         bool, Option("--extrapolate", help="Accept inputs far outside the training data's range.")
     ] = False,
     inputs: Inputs = None,
+    trajectory: Trajectory = None,
     overwrite: Overwrite = False,
     device: Device = "auto",
     as_json: AsJson = False,

@@ -232,9 +232,9 @@ def require_same_axis_order(array: Array, other: Array) -> None:
         )
 
 
-def require_finite(name: object, block: Values, first_row: int = 0) -> None:
+def require_finite(name: object, block: Values, first_row: int = 0, row: str = "sample") -> None:
     """Refuse NaN and infinities in a block of samples that starts at the sample `first_row`."""
-    _require(np.isfinite(block), name, block, first_row, "")
+    _require(np.isfinite(block), name, block, first_row, "", row)
 
 
 def require_positive(name: object, block: Values, first_row: int = 0) -> None:
@@ -243,13 +243,15 @@ def require_positive(name: object, block: Values, first_row: int = 0) -> None:
     _require(block.real > 0, name, block, first_row, cause)
 
 
-def _require(valid: Values, name: object, block: Values, first_row: int, cause: str) -> None:
+def _require(
+    valid: Values, name: object, block: Values, first_row: int, cause: str, row: str = "sample"
+) -> None:
     if not valid.all():
         position = first_invalid(valid)
         value = block[position]
         shown = "NaN" if np.isnan(value) else "an infinity" if np.isinf(value) else f"{value:.6g}"
         raise InputError(
-            f"{name} holds {shown} in sample {first_row + position[0]}, at {position[1:]}{cause}"
+            f"{name} holds {shown} in {row} {first_row + position[0]}, at {position[1:]}{cause}"
         )
 
 

@@ -32,5 +32,11 @@ TARGET_KEYS = (
 )
 """The target of `train`."""
 
+TIME_KEYS = ("t", "time", "times", "tt", "t-coordinate")
+"""The times of a trajectory's frames. The last is PDEBench's."""
+
+TIME_STEP_KEYS = ("time_step", "dt")
+"""The time between frames. `generate` writes the first, which also means that time is second."""
+
 NODE_KEYS = ("nodes", "points", "pts", "vertices", "coords", "coordinates", "pos", "xy", "xyz")
 """The positions of a mesh's nodes."""

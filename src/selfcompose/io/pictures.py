@@ -51,7 +51,7 @@ def draw_field(
         panel.set_xlabel("index")
         panel.set_ylabel(unit or "", parse_math=False)
         return
-    plane = field[len(field) // 2] if field.ndim == 3 else field
+    plane = middle_plane(field)
     if spacing is None:
         panel.set(ylabel=f"axis {field.ndim - 2}", xlabel=f"axis {field.ndim - 1}")
     else:
@@ -65,6 +65,10 @@ def draw_field(
     image = panel.imshow(plane, **style)
     bar = panel.figure.colorbar(image, ax=panel, shrink=0.85)
     bar.set_label(unit or "", parse_math=False)
+
+
+def middle_plane(field: Values) -> Values:
+    return field[len(field) // 2] if field.ndim == 3 else field
 
 
 def colours(field: Values) -> dict[str, Any]:

@@ -67,7 +67,7 @@ class Collection:
     def find(self, key: str) -> Array | None:
         """The one array that `key` names, or None. Brackets after the name pick a part of it."""
         name, brackets = (key, None) if key in self.arrays else split_key(key)
-        found = self._matches(name)
+        found = self.matches(name)
         if len(found) != 1:
             return None
         return found[0] if brackets is None else pick(found[0], brackets)
@@ -76,12 +76,12 @@ class Collection:
         """Like `find`, but an error if there is no such array, or more than one."""
         if array := self.find(key):
             return array
-        if found := self._matches(split_key(key)[0]):
+        if found := self.matches(split_key(key)[0]):
             keys = ", ".join(f"'{array.key}'" for array in found[:_MOST_LISTED])
             raise InputError(f"{self.origin}: '{key}' may be any of {keys}; name one in full")
         raise InputError(f"{self.origin}: has no key '{key}'; it holds {self.listing()}")
 
-    def _matches(self, name: str) -> list[Array]:
+    def matches(self, name: str) -> list[Array]:
         """By exact name, or else regardless of letter case and enclosing groups.
 
         A group or folder stands for the arrays in it, and a file that was joined for itself.

@@ -13,6 +13,7 @@ from selfcompose.core.threads import side_by_side
 from selfcompose.operators.codec import Prediction
 from selfcompose.operators.data.samples import Item, Samples
 from selfcompose.operators.operator import Estimate, Operator
+from selfcompose.operators.ranges import extremes
 
 _MOST_POINTS_SIDE_BY_SIDE = 2**18
 """Larger samples go through the network one at a time, for the sake of memory."""
@@ -39,6 +40,26 @@ def map_batches[Result](
             results.append(result)
             progress(len(results) / len(batches), "")
     return results
+
+
+class RangeCheck:
+    """Refuses inputs far outside a model's range, which come in batches."""
+
+    def __init__(self, model: Operator, extrapolate: bool) -> None:
+        self.codec, self.ranges = model.codec, {} if extrapolate else model.input_ranges
+        self.found: dict[str, list[Tensor]] = {key: [] for key in self.ranges}
+
+    def add(self, batch: Sequence[Tensor]) -> None:
+        for field, array in zip(self.codec.layout.inputs, batch, strict=True):
+            if field.key in self.ranges:
+                found = extremes(self.codec.pack(field, array).values)
+                self.ranges[field.key].require_near(field.key, found)
+                self.found[field.key].append(found)
+
+    def finish(self) -> None:
+        """Only a whole set can be too faint."""
+        for key, known in self.ranges.items():
+            known.require_not_faint(key, torch.cat(self.found[key]))
 
 
 def finite_targets(prediction: Prediction, samples: Samples, items: list[Item]) -> list[Tensor]:

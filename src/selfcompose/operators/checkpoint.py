@@ -16,7 +16,7 @@ from selfcompose.io.arrays import reading
 from selfcompose.io.checkpoint import FORMAT_VERSION, find_checkpoint, read_tensors, write_tensors
 from selfcompose.io.files import PathLike
 from selfcompose.operators.data.layout import Layout
-from selfcompose.operators.operator import Operator, codec_for
+from selfcompose.operators.operator import Operator, codec_for, stepped
 from selfcompose.operators.ranges import InputRange
 from selfcompose.operators.registry import architecture, stored_options
 from selfcompose.operators.settling import Calibration
@@ -93,10 +93,11 @@ def operator_from(
             raise InputError(
                 f"{path}: holds a network of your own; open it with load(path, network=...)"
             )
+    codec = codec_for(header.layout, kind, network)
     model = Operator(
         header.layout,
         kind,
-        networks,
+        [stepped(network, codec) for network in networks],
         header.served,
         header.depth,
         header.input_ranges,

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate, pairwise
 from math import prod
 from typing import NamedTuple
 
@@ -50,7 +51,7 @@ class Codec:
     @property
     def has_source(self) -> bool:
         """Whether the last input is a source, which the network keeps apart from the others."""
-        return self.separate_source and len(self.layout.inputs) > 1
+        return self.separate_source and len(self.layout.inputs) > 1 and not self.layout.history
 
     @property
     def problem(self) -> Problem:
@@ -92,8 +93,38 @@ class Codec:
 
     def samples(self, arrays: Sequence[Array]) -> Samples:
         """The inputs and perhaps the targets, refused if the model cannot take them."""
-        samples = Samples.of(arrays, self.layout, self.any_grid or self.resample, not self.resample)
-        return samples.checked(positive=self.knows_equation)
+        return self.aligned(arrays).checked(positive=self.knows_equation)
+
+    def aligned(self, arrays: Sequence[Array]) -> Samples:
+        """Like `samples`, but with only the shapes checked."""
+        return Samples.of(arrays, self.layout, self.any_grid or self.resample, not self.resample)
+
+    @cached_property
+    def input_channels(self) -> list[list[int]]:
+        """Where each input lies in the coefficient, if there is no separate source."""
+        ends = list(accumulate(map(_real_channels, self.layout.inputs)))
+        return [list(range(*span)) for span in pairwise([0, *ends])]
+
+    @cached_property
+    def history_channels(self) -> Tensor:
+        """Where each channel of a time step's output lies in its input, by (frame, channel)."""
+        places = torch.empty(self.layout.history, self.problem.outputs, dtype=torch.long)
+        for field, past, outputs in zip(
+            self.layout.targets, self.input_channels, self.target_channels, strict=False
+        ):
+            parts = torch.tensor(past).view(-1, self.layout.history, field.channels)
+            places[:, outputs] = parts.transpose(0, 1).flatten(1)
+        return places
+
+    @cached_property
+    def last_frame(self) -> list[int]:
+        return self.history_channels[-1].tolist()
+
+    def shifted(self, state: Tensor, frame: Tensor) -> Tensor:
+        """A time step's input, with its oldest frame dropped and a new one added."""
+        places = self.history_channels.to(state.device)
+        frames = torch.cat([state[:, places[1:].flatten()], frame.to(state.dtype)], dim=1)
+        return state.index_copy(1, places.flatten(), frames)
 
     def inputs(self, arrays: Sequence[Tensor]) -> tuple[Packed, Packed | None]:
         """The coefficient, and the source if the network keeps one apart."""

@@ -8,21 +8,23 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from selfcompose.core.errors import InputError, keyword
+from selfcompose.core.errors import ConvergenceError, InputError, keyword
 from selfcompose.core.network import Network
 from selfcompose.core.progress import Progress, silent
 from selfcompose.io.checkpoint import MODEL_FILE
 from selfcompose.io.files import PathLike, write_text
-from selfcompose.operators.calibration import calibrated
+from selfcompose.operators.calibration import calibrated, step_scales
 from selfcompose.operators.checkpoint import load_operator, save_operator
-from selfcompose.operators.data.keys import choose_keys, recall_pairs, unused_keys
-from selfcompose.operators.data.layout import infer_layout
-from selfcompose.operators.data.samples import Samples
+from selfcompose.operators.data.keys import unused_keys
 from selfcompose.operators.data.torch_dataset import Pairs, open_pairs
-from selfcompose.operators.evaluation import Scores, score, score_each_depth
+from selfcompose.operators.evaluation import score_each_depth
+from selfcompose.operators.lesson import Lesson
 from selfcompose.operators.operator import Operator, codec_for
 from selfcompose.operators.origin import Origin, origin
+from selfcompose.operators.rollout_scores import score_rollouts
+from selfcompose.operators.scores import Scores
 from selfcompose.operators.settings import OWN_LOSS, FitSettings, LossName, Symmetry
+from selfcompose.operators.stepwise import Stepwise
 from selfcompose.operators.supervised import Loss, Supervised
 from selfcompose.operators.symmetry import describe
 from selfcompose.training.distributed import ProcessGroup
@@ -35,7 +37,7 @@ from selfcompose.training.trainer import Trainer
 _STEADY_BATCH = 8
 """From so many media in a batch on, gradients are steady enough for twice the default rate.
 
-It was set by trial on validation samples of Darcy data.
+It was set by trial on validation samples of Darcy data. For trajectories it did harm.
 """
 
 
@@ -49,6 +51,8 @@ class Fit:
         validation: The scores on the validation samples, at each trained depth.
         test: The scores on the test data, if any. Under torchrun, only rank 0 has them.
         unused: The keys of arrays that vary from sample to sample, but were not trained on.
+        rollout: For trajectories, the scores of rollouts from held-out windows. `validation` is
+            then of single steps, and `test` of rollouts from each trajectory's start.
     """
 
     model: Operator
@@ -56,6 +60,7 @@ class Fit:
     validation: dict[int, Scores]
     test: Scores | None
     unused: list[str]
+    rollout: Scores | None = None
 
     @property
     def errors(self) -> dict[int, float]:
@@ -73,6 +78,7 @@ class Fit:
             "validation_l2": self.errors[depth],
             "validation_l2_by_depth": self.errors,
             "fields": asdict(self.validation[depth])["fields"],
+            "rollout": asdict(self.rollout) | {"spectrum": None} if self.rollout else None,
             "test": asdict(self.test) if self.test else None,
             "steps": self.record.now.step,
             "seconds": self.record.now.seconds,
@@ -88,6 +94,8 @@ class Fit:
             f"model: {self.model!r}",
             f"validation: {self.validation[self.model.depth]!r}",
         ]
+        if self.rollout:
+            lines.append(f"rollouts of {len(self.rollout.by_step or ())} steps: {self.rollout!r}")
         if self.test:
             lines.append(f"test: {self.test!r}")
         if self.unused:
@@ -117,6 +125,9 @@ def fit(
     resume: bool = False,
     inputs: str | Sequence[str] | None = None,
     target: str | Sequence[str] | None = None,
+    trajectory: str | Sequence[str] | None = None,
+    history: int | None = None,
+    time_axis: Literal["second", "last"] | None = None,
     dims: Literal[1, 2, 3] | None = None,
     channel_axis: Literal["first", "last"] | None = None,
     sample_axis: Literal["first", "last", "files"] | None = None,
@@ -178,6 +189,10 @@ def fit(
         resume: Go on with the run in `output`, or give a finished one greater `depths`.
         inputs: The inputs' keys, if the names do not tell. A key may pick a part, like `u[:, :4]`.
         target: The target's key, or a list of keys for several targets.
+        trajectory: In place of a target, the keys of fields that change in time. The model then
+            learns one time step, and `inputs` are those that stay fixed along a trajectory.
+        history: The frames that a time step starts from, 1 by default.
+        time_axis: Whether time comes before the grid (the default) or after it.
         dims: The number of grid axes, if the shapes leave that open.
         channel_axis: Whether channels come before or after the grid, if the shapes leave that open.
         sample_axis: Whether samples run along the first axis or the last, or each file is one.
@@ -244,19 +259,16 @@ def fit(
         raise InputError("this run has a loss of your own; pass that function as `loss` again")
 
     collection = open_pairs(data)
-    input_arrays, target_arrays = choose_keys(collection, settings)
-    layout = infer_layout(input_arrays, target_arrays, settings)
-    arrays = [*input_arrays, *target_arrays]
-    first = origin(own, settings, layout, arrays, resumed=bool(folder and folder.record))
+    lesson = Lesson.of(collection, settings)
+    layout, is_resumed = lesson.layout, bool(folder and folder.record)
+    if own is None and settings.start is None:
+        settings = lesson.with_declared_options(settings)
+    first = origin(own, settings, layout, lesson.arrays, is_resumed)
     settings, codec = first.complete(settings, group.device), codec_for(layout, first.kind, own)
-
-    def held_out(pairs: Pairs | None) -> Samples | None:
-        return None if pairs is None else codec.samples(recall_pairs(open_pairs(pairs), layout))
-
-    samples, test_samples = codec.samples(arrays), held_out(test)
     factor = first.kind.batch_factor(len(layout.grid)) if first.kind else 1
-    task = Supervised(samples, held_out(validation), codec, settings, group, own_loss, factor)
-    if task.items_per_batch >= factor * _STEADY_BATCH:
+    task = lesson.task(validation, codec, settings, group, own_loss, factor)
+    score_test = None if test is None else lesson.test(test, codec)
+    if task.items_per_batch >= factor * _STEADY_BATCH and not layout.history:
         settings = settings.with_defaults({"learning_rate": 2 * settings.learning_rate})
     # The batch is stated, so that a run keeps it when resumed on another number of processes.
     settings = settings.model_copy(update={"batch_size": settings.batch_size or task.batch_size})
@@ -293,8 +305,9 @@ def fit(
             trained,
             trainer.record,
             score_each_depth(trained, task.validation, task.split.validation),
-            score(trained, test_samples) if test_samples and group.is_main else None,
+            score_test(trained) if score_test and group.is_main else None,
             unused_keys(collection, layout),
+            _rolled_out(trained, task),
         )
         if path:
             _write_report(result, task, path)
@@ -322,16 +335,34 @@ def _assembler(first: Origin, task: Supervised) -> Callable[[Trainer[Any]], Oper
         model = Operator(codec.layout, kind, networks, served, depth, ranges, mean).eval()
         if trainer.record.finished:
             model.calibration = calibrated(model, task.validation, task.split.validation)
+        if model.calibration and isinstance(task, Stepwise):
+            update = {"step_scales": step_scales(model, task.long_rollouts)}
+            model.calibration = model.calibration.model_copy(update=update)
         return model
 
     return assemble
 
 
+def _rolled_out(model: Operator, task: Supervised) -> Scores | None:
+    if not isinstance(task, Stepwise):
+        return None
+    try:
+        return score_rollouts(model, task.long_rollouts)
+    except ConvergenceError as error:
+        raise ConvergenceError(
+            f"on held-out frames, {error}. The model is saved, but needs more time or data"
+        ) from None
+
+
 def _write_report(result: Fit, task: Supervised, folder: Path) -> None:
     # Imported here because matplotlib is slow to load.
     from selfcompose.operators.pictures import draw_sample
+    from selfcompose.operators.rollout_pictures import animate, draw_rollout_scores
     from selfcompose.training.pictures import draw_history
 
     write_text(folder / "summary.json", json.dumps(result.summary(), indent=2) + "\n")
     draw_history(result.record, folder)
+    if result.rollout and isinstance(task, Stepwise):
+        draw_rollout_scores(folder / "rollout.png", result.rollout)
+        animate(folder / "rollout.gif", result.model, task.long_rollouts)
     draw_sample(folder / "sample.png", result.model, task.validation, task.split.validation[0])

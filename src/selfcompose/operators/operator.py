@@ -13,10 +13,15 @@ from selfcompose.core.errors import ConvergenceError, InputError, keyword
 from selfcompose.core.network import Network, Prepared
 from selfcompose.core.tensors import Field, to_tensor
 from selfcompose.operators.backbones.architecture import Architecture
+from selfcompose.operators.backbones.stepper import Stepper
 from selfcompose.operators.codec import Codec, Packed, Prediction
 from selfcompose.operators.data.layout import Layout
 from selfcompose.operators.ranges import InputRange, extremes
+from selfcompose.operators.rollout import TimeStepping, require_steps
 from selfcompose.operators.settling import Answer, Calibration, Settling
+
+_UNRELATED = 2.0
+"""No bound of a rollout passes this, the greatest relative error between fields of equal size."""
 
 
 def codec_for(
@@ -32,6 +37,15 @@ def codec_for(
         architecture.knows_equation,
         architecture.periodic,
     )
+
+
+def stepped(network: Network[Any, Any], codec: Codec) -> Network[Any, Any]:
+    """The network itself, or for trajectories the time step that is made of it."""
+    if not codec.layout.history:
+        return network
+    if codec.knows_equation:
+        raise InputError("this model solves a steady equation; trajectories need a general model")
+    return Stepper(network, codec.last_frame, len(codec.layout.grid))
 
 
 @dataclass(frozen=True)
@@ -209,6 +223,70 @@ class Operator(nn.Module):
 
         return solve
 
+    def rollout(
+        self, *inputs: Field, steps: int, depth: int | None = None, extrapolate: bool = False
+    ) -> Prediction:
+        """Go on in time from the last frames of some trajectories. It is differentiable.
+
+        Args:
+            inputs: Each field's trajectories, shaped (sample, time, *frame), or with time last if
+                it was so in training, and perhaps with no axis of samples. Then the fixed inputs.
+            steps: How many new frames to return, in the layout of the trajectories.
+            depth: The compositions in each step, if not the model's own.
+            extrapolate: Accept frames far outside the range of the training data.
+
+        Raises:
+            ConvergenceError: If the rollout blows up.
+        """
+        stepping, fields = self.layout.stepping, self.layout.targets
+        if stepping is None:
+            raise InputError("this model was not trained on trajectories, so it takes no steps")
+        arrays = [to_tensor(array, self.device) for array in inputs]
+        for number, (field, array) in enumerate(zip(fields, arrays, strict=False)):
+            axis = array.ndim - len(field.shape(self.layout.grid)) - 1
+            frames = array.movedim(-1, axis) if stepping.time_last and axis in (0, 1) else array
+            if axis not in (0, 1) or frames.shape[axis] < stepping.history:
+                raise InputError(
+                    f"'{field.key}' has shape {tuple(array.shape)}, but needs an axis of time "
+                    f"with at least {stepping.history} frames of shape "
+                    f"{field.shape(self.layout.grid)}"
+                )
+            arrays[number] = frames.narrow(axis, -stepping.history, stepping.history)
+        with self._tracking(inputs):
+            state, _ = self.codec.inputs(self._tensors(arrays, extrapolate))
+            answers = self.answers(state.values, steps, depth, extrapolate=extrapolate)
+            later = zip(*(self.codec.unpack(a.solution, state) for a in answers), strict=True)
+            axis = -1 if stepping.time_last else len(state.lead)
+            results = [torch.stack(frames, dim=axis) for frames in later]
+        return self.codec.named(
+            results if self._is_differentiable(inputs) else [x.cpu() for x in results]
+        )
+
+    def answers(
+        self,
+        state: Tensor,
+        steps: int,
+        depth: int | None = None,
+        tolerance: float | None = None,
+        extrapolate: bool = False,
+    ) -> Iterator[Answer]:
+        """Yield each step of a rollout from a packed input, with the bound on its error so far."""
+        require_steps(steps)
+        network, latest = self.network(self._trained_depth(depth)), list[Answer]()
+
+        def advance(state: Tensor) -> Tensor:
+            latest[:] = [self._answer(network.prepare(state), None, depth, tolerance)]
+            return latest[0].solution
+
+        ranges, total = {} if extrapolate else self.input_ranges, torch.zeros(())
+        for step, _ in enumerate(TimeStepping(self.codec, advance).frames(state, steps, ranges), 1):
+            total = total + latest[0].bound
+            if self.calibration and self.calibration.step_scales:
+                bound = (total * self.calibration.step_scale(step)).clamp(max=_UNRELATED)
+                yield latest[0]._replace(bound=bound)
+            else:
+                yield latest[0]._replace(bound=total)
+
     def resampled(self) -> Operator:
         """The same model for any grid over the same domain, with results on the grid given."""
         model = copy(self)
@@ -234,6 +312,7 @@ class Operator(nn.Module):
         has_changes = len(depths) > 1 and not self.codec.knows_equation
         can_drop = self.architecture is not None and not self.codec.separate_source
         can_drop &= not (self.codec.knows_equation or self.network(depth).fixed_depth)
+        can_drop &= not self.layout.history
         return Settling(depths, self.codec.target_channels, self.calibration, has_changes, can_drop)
 
     def require_reachable(self, depth: int | None, tolerance: float | None) -> None:

@@ -17,7 +17,7 @@ from selfcompose.operators.backbones.scattering import has_scattering_shape, loo
 from selfcompose.operators.checkpoint import load_operator
 from selfcompose.operators.data.layout import Layout
 from selfcompose.operators.data.samples import Samples
-from selfcompose.operators.operator import codec_for
+from selfcompose.operators.operator import codec_for, stepped
 from selfcompose.operators.registry import architecture
 from selfcompose.operators.settings import FitSettings
 
@@ -68,11 +68,12 @@ def origin(
     if own is not None:
         if settings.options:
             raise InputError("`options` and `periodic` are for named models, not your own network")
-        return Origin(None, own)
+        return Origin(None, stepped(own, codec_for(layout, None, own)))
     kind = architecture(settings.model or DEFAULT_MODEL, settings.options)
     kind = kind.model_copy(update={"form": _form(kind, layout, arrays)})
-    problem = codec_for(layout, kind, None).problem
-    return Origin(kind.settled(kind.seen(problem)), _seeded(kind, problem, settings.seed))
+    codec = codec_for(layout, kind, None)
+    network = stepped(_seeded(kind, codec.problem, settings.seed), codec)
+    return Origin(kind.settled(kind.seen(codec.problem)), network)
 
 
 def _seeded(kind: Architecture, problem: Problem, seed: int) -> Network[Any, Any]:
@@ -105,11 +106,12 @@ def _trained(
     options = kind.model_dump() if kind else {}
     if settings.model not in (None, kind and kind.name) or options | settings.options != options:
         raise InputError(f"{start} sets the model and its options; leave those out")
-    network, problem = own, codec_for(layout, kind, trained).problem
+    network, codec = own, codec_for(layout, kind, trained)
     if kind is not None:
-        kind = kind.grown(problem)
-        network = _seeded(kind, problem, settings.seed)
+        kind = kind.grown(codec.problem)
+        network = _seeded(kind, codec.problem, settings.seed)
     assert network is not None
+    network = stepped(network, codec)
     try:
         if kind is None:
             network.load_state_dict(trained.state_dict())

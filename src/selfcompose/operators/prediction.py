@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from selfcompose.core.errors import InputError
@@ -15,14 +14,16 @@ from selfcompose.io.arrays import Values
 from selfcompose.io.files import PathLike
 from selfcompose.io.reading import require_not_an_input
 from selfcompose.io.writing import Writer, open_writer
-from selfcompose.operators.batches import by_sample, finite_targets, map_batches
+from selfcompose.operators.batches import RangeCheck, by_sample, finite_targets, map_batches
 from selfcompose.operators.checkpoint import load_operator
 from selfcompose.operators.data.keys import recall_inputs
 from selfcompose.operators.data.layout import Field, as_keys
 from selfcompose.operators.data.samples import Item, Samples
 from selfcompose.operators.data.torch_dataset import Pairs, open_pairs
+from selfcompose.operators.data.trajectories import recall_trajectories
 from selfcompose.operators.operator import Estimate, Operator, require_within
-from selfcompose.operators.ranges import extremes
+from selfcompose.operators.rollout import require_no_steps
+from selfcompose.operators.rollout_writing import write_rollouts
 
 
 def predict(
@@ -32,9 +33,11 @@ def predict(
     *,
     depth: int | None = None,
     tolerance: float | None = None,
+    steps: int | None = None,
     resample: bool = False,
     extrapolate: bool = False,
     inputs: str | Sequence[str] = (),
+    trajectory: str | Sequence[str] = (),
     overwrite: bool = False,
     device: str = "auto",
     progress: Progress = silent,
@@ -50,9 +53,12 @@ def predict(
         depth: The number of compositions, if not the model's own. Past the trained depths it is a
             limit, and each sample stops once it has settled.
         tolerance: In place of a depth, stop each sample once its error bound is within this.
+        steps: For a model of trajectories, how many new frames to make, from the last frames of
+            each trajectory in `data`. It is 1 by default. The bound then has an axis of steps.
         resample: Interpolate from and to another grid over the same domain.
         extrapolate: Accept inputs far outside the range of the training data.
         inputs: The inputs' keys, if they differ from those in training.
+        trajectory: The keys of the fields that change in time, likewise.
         overwrite: Replace `output` if it exists.
         device: Where a model that is not yet open runs: `auto`, `cpu`, `cuda` or `cuda:N`.
         progress: Called with the share done and a short status.
@@ -92,9 +98,11 @@ def predicted(
     *,
     depth: int | None = None,
     tolerance: float | None = None,
+    steps: int | None = None,
     resample: bool,
     extrapolate: bool,
     inputs: str | Sequence[str] = (),
+    trajectory: str | Sequence[str] = (),
     overwrite: bool,
     device: str,
     progress: Progress,
@@ -109,30 +117,16 @@ def predicted(
             f"{output}: a .npy file holds one array, but the model has {len(names)} targets; "
             "write a .h5 or .npz file"
         )
-    samples = codec.samples(recall_inputs(open_pairs(data), layout, as_keys(inputs)))
-    ranges = {} if extrapolate else model.input_ranges
-
-    def run(items: list[Item], batch: list[Tensor]) -> tuple[dict[str, Tensor], Estimate]:
-        """Store a batch's predictions. Return the extremes of its inputs, and its bounds."""
-        found = {}
-        for field, array in zip(layout.inputs, batch, strict=True):
-            if field.key in ranges:
-                found[field.key] = extremes(codec.pack(field, array).values)
-                ranges[field.key].require_near(field.key, found[field.key])
-        estimate = model.estimate(*batch, depth=depth, tolerance=tolerance, extrapolate=True)
-        predictions = finite_targets(estimate.prediction, samples, items)
-        for store, values in zip(stores, predictions, strict=True):
-            store.put(items, values.numpy(force=True))
-        return found, replace(estimate, prediction={})
-
+    collection = open_pairs(data)
     with open_writer(output, names[0], overwrite) as writer:
-        stores = [
-            _Store(writer, *pair, samples) for pair in zip(names, layout.targets, strict=True)
-        ]
-        batches = map_batches(run, model, samples, range(len(samples)), progress)
-        bound, used = by_sample([estimate for _, estimate in batches], len(samples))
-        for key, known in ranges.items():
-            known.require_not_faint(key, torch.cat([found[key] for found, _ in batches]))
+        how = depth, tolerance, extrapolate, progress
+        if layout.history:
+            series = recall_trajectories(collection, layout, as_keys(trajectory), as_keys(inputs))
+            bound, used = write_rollouts(writer, model, series, 1 if steps is None else steps, *how)
+        else:
+            require_no_steps(steps, trajectory)
+            samples = codec.samples(recall_inputs(collection, layout, as_keys(inputs)))
+            bound, used = _write_predictions(writer, model, samples, *how)
         for key, values in (("error_bound", bound), ("depth_used", used)):
             if values is not None and key not in names:
                 writer.put(key, values.numpy())
@@ -140,6 +134,35 @@ def predicted(
         require_within(bound, tolerance, f". {output} holds all predictions" if output else "")
     arrays = codec.named([writer.arrays[name] for name in names]) if output is None else None
     return Predicted(arrays, bound, used)
+
+
+def _write_predictions(
+    writer: Writer,
+    model: Operator,
+    samples: Samples,
+    depth: int | None,
+    tolerance: float | None,
+    extrapolate: bool,
+    progress: Progress,
+) -> tuple[Tensor | None, Tensor]:
+    """Returns each sample's error bound, and the depth that it used."""
+    targets = zip(model.codec.target_names, model.layout.targets, strict=True)
+    stores, ranges = (
+        [_Store(writer, *pair, samples) for pair in targets],
+        RangeCheck(model, extrapolate),
+    )
+
+    def run(items: list[Item], batch: list[Tensor]) -> Estimate:
+        ranges.add(batch)
+        estimate = model.estimate(*batch, depth=depth, tolerance=tolerance, extrapolate=True)
+        predictions = finite_targets(estimate.prediction, samples, items)
+        for store, values in zip(stores, predictions, strict=True):
+            store.put(items, values.numpy(force=True))
+        return replace(estimate, prediction={})
+
+    estimates = map_batches(run, model, samples, range(len(samples)), progress)
+    ranges.finish()
+    return by_sample(estimates, len(samples))
 
 
 class _Store:
@@ -152,8 +175,7 @@ class _Store:
             shape = (samples.sources, *shape)
         if not self.single:
             shape = (*shape, len(samples)) if self.layout.samples_last else (len(samples), *shape)
-        precision = np.float64 if field.is_double else np.float32
-        self.dtype = np.result_type(precision, np.complex64 if field.is_complex else precision)
+        self.dtype = field.dtype
         self.array: Any = writer.create(name, shape, self.dtype)
 
     def put(self, items: list[Item], values: Values) -> None:

@@ -3,7 +3,7 @@
 The usual cause is a change of units, like Celsius for kelvin or kilopascals for pascals.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import inf
 from typing import Self
 
@@ -52,12 +52,20 @@ class InputRange(Config):
 
     def require_near(self, key: str, found: Tensor) -> None:
         """Refuse `extremes` that lie far beyond this range."""
+        for low, high, least, most in self._passed(found):
+            raise _outside(key, f"runs from {least:.4g} to {most:.4g}", low, high)
+
+    def is_near(self, found: Tensor) -> bool:
+        return not any(self._passed(found))
+
+    def _passed(self, found: Tensor) -> Iterator[tuple[float, float, float, float]]:
+        """The trained range and the one found, of each channel that lies far beyond."""
         lows, highs = found[..., 0].amin(dim=0).tolist(), found[..., 1].amax(dim=0).tolist()
         for low, high, least, most in zip(self.low, self.high, lows, highs, strict=True):
             margin = _WIDTHS_BEYOND * max(high - low, _CONSTANT_WIDTH * abs(high))
             tail = high * (high / low) ** _TAIL_POWER if low > 0 else -inf
             if least < low - margin or most > max(high + margin, tail):
-                raise _outside(key, f"runs from {least:.4g} to {most:.4g}", low, high)
+                yield low, high, least, most
 
     def require_not_faint(self, key: str, found: Tensor) -> None:
         """Refuse the `extremes` of a whole set if all are tiny. One faint sample is no fault."""

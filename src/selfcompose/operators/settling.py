@@ -6,6 +6,7 @@ solution is far from right, and stays large on an input unlike the training data
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import exp, log
 from typing import Any, NamedTuple
 
 import torch
@@ -19,6 +20,8 @@ from selfcompose.core.network import Prepared
 
 _ROUNDING = 1e-7
 """A relative change counts as at least this, since single precision cannot show a smaller one."""
+_MOST_EXPONENT = 50
+"""Keeps an extrapolated bound finite."""
 _MOST_DEPTH = 1024
 """No sample is composed further, whatever the limit that the user gives."""
 
@@ -33,6 +36,16 @@ class Calibration(Config):
 
     It is None if going on did not lower the validation error.
     """
+    step_scales: Sequence[float] = ()
+    """For each step of a rollout, the error bound over the sum of the single steps' bounds."""
+
+    def step_scale(self, step: int) -> float:
+        """Past the calibrated steps, it grows as fast as it did over their second half."""
+        scales, half = self.step_scales, len(self.step_scales) // 2
+        if step <= len(scales):
+            return scales[step - 1]
+        growth = max(1, scales[-1] / scales[half - 1]) ** (1 / (len(scales) - half)) if half else 1
+        return float(scales[-1] * exp(min(log(growth) * (step - len(scales)), _MOST_EXPONENT)))
 
 
 class Answer(NamedTuple):

@@ -133,13 +133,22 @@ class Supervised:
         example = self.read(next(self.samples.batches(self.split.training)))
         grid = network.units.solution.shift.shape[1:]
         if not trained_depths or (prod(grid) > 1 and grid != self.samples.layout.grid):
-            self.normalisation.apply(network, example)
+            self.normalise(network, example)
             return
         weights = deepcopy(network.state_dict())
         before = self.errors(network.eval(), trained_depths[-1:], Shard())
-        self.normalisation.apply(network, example)
+        self.normalise(network, example)
         if before < self.errors(network, trained_depths[-1:], Shard()):
             network.load_state_dict(weights)
+
+    def normalise(self, network: Network[Any, Any], example: Batch) -> None:
+        self.normalisation.apply(network, example)
+
+    def batch(
+        self, network: Network[Any, Any], items: Sequence[Item], depth: int, chance: float
+    ) -> Batch:
+        """What a step trains on. `chance` is random between 0 and 1, and the same in all shards."""
+        return self.read(items)
 
     def review(self, network: Network[Any, Any], record: Record, done: float) -> None:
         """Decide which mirror images the next steps train on, unless the user has."""
@@ -161,17 +170,18 @@ class Supervised:
         epoch, index = divmod(step, self.steps_per_epoch)
         order, size = _shuffled(self.seed, epoch, len(self.items)), self.items_per_batch
         chosen, weight = shard.of(order[index * size : (index + 1) * size])
-        arrays = self._arrays([self.items[i] for i in chosen])
+        items = [self.items[i] for i in chosen]
         # Every shard of a step draws the same, so that their sum is the step of one process.
         rng = np.random.default_rng([self.seed, step, 1])
-        coefficient, source, target = self.symmetries.draw(self.codec.pairs(arrays), rng)
+        batch = self.batch(network, items, depths[-1], rng.random())
+        coefficient, source, target = self.symmetries.draw(batch, rng)
         gradient_depth = None if network.fixed_depth else self.gradient_depth
         warm_up, depths = gradient_window(depths, gradient_depth, rng)
         solutions = network.prepare(coefficient).warmed_up(warm_up).at_depths(source, depths)
         if self.own_loss is None:
             losses = self.weighted.losses(solutions, target)
         else:
-            packed = self.codec.inputs(arrays[: len(self.codec.layout.inputs)])
+            packed = self.codec.inputs(self._arrays(items)[: len(self.codec.layout.inputs)])
             unpack = partial(self.codec.unpack, like=packed[1] or packed[0])
             losses = [self._own_loss(self.own_loss, unpack(u), unpack(target)) for u in solutions]
         return [weight * loss for loss in losses]

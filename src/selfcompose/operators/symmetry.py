@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import combinations
+from itertools import batched, combinations
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from selfcompose.core.errors import InputError, keyword
 from selfcompose.operators.codec import Batch, Codec
+from selfcompose.operators.data.layout import Field
 
 _LEAST_SAMPLES = 8
 """Fewer validation samples than this prove nothing."""
@@ -127,21 +128,20 @@ def vector_channels(codec: Codec, vectors: Sequence[str]) -> list[Vector]:
         keys = [name] if name in places else [key.strip() for key in name.split(",")]
         if unknown := [key for key in keys if key not in places]:
             raise InputError(f"the vector '{unknown[0]}' is none of {', '.join(places)}")
-        where = {places[key][0] for key in keys}
-        parts = [places[key][1] for key in keys]
-        if len(where) > 1 or {len(part[0]) * len(keys) for part in parts} != {dims}:
-            raise InputError(
-                f"the vector '{name}' needs one component for each of the {dims} axes, all among "
-                "the inputs or all among the targets"
-            )
-        for channels in zip(*parts, strict=False):
-            found.append((min(where), [channel for some in channels for channel in some]))
+        for runs in zip(*(places[key] for key in keys), strict=False):
+            where, channels = {place for place, _ in runs}, [c for _, run in runs for c in run]
+            if len(where) > 1 or len(channels) != dims:
+                raise InputError(
+                    f"the vector '{name}' needs one component for each of the {dims} axes, all "
+                    "among the inputs or all among the targets"
+                )
+            found.append((min(where), channels))
     return found
 
 
 def _readings(codec: Codec, vectors: Sequence[str] | None) -> Iterator[list[Vector]]:
     """The ways in which channels may turn. Components may also come in the axes' reverse order."""
-    turning = vector_channels(codec, _possible_vectors(codec) if vectors is None else vectors)
+    turning = vector_channels(codec, _possible_vectors(codec, 1) if vectors is None else vectors)
     if vectors is None or not turning:
         yield []
     if turning:
@@ -149,24 +149,27 @@ def _readings(codec: Codec, vectors: Sequence[str] | None) -> Iterator[list[Vect
         yield [(where, channels[::-1]) for where, channels in turning]
 
 
-def _possible_vectors(codec: Codec) -> list[str]:
-    dims = len(codec.layout.grid)
-    return [field.key for field in codec.layout.fields if field.channels == dims > 1]
+def _possible_vectors(codec: Codec, least_dims: int = 2) -> list[str]:
+    dims, places = len(codec.layout.grid), _places(codec)
+    fields = (field for field in codec.layout.fields if field.key in places)
+    return [field.key for field in fields if field.channels == dims >= least_dims]
 
 
-def _places(codec: Codec) -> dict[str, tuple[int, list[list[int]]]]:
-    """By key, which tensor of a batch holds a field, and its real and any imaginary channels."""
-    layout, first = codec.layout, 0
-    spans = {}
-    for field in layout.inputs:
+def _places(codec: Codec) -> dict[str, list[Vector]]:
+    """By key, each run of a field's channels: real and imaginary parts, and frames of a history."""
+    layout, first, places = codec.layout, 0, dict[str, list[Vector]]()
+
+    def add(field: Field, where: int, channels: Sequence[int]) -> None:
+        runs = batched(channels, field.channels, strict=True)
+        places.setdefault(field.key, []).extend((where, list(run)) for run in runs)
+
+    for number, field in enumerate(layout.inputs):
         where = int(codec.has_source and field is layout.inputs[-1])
         field, first = (codec.source_field, 0) if where else (field, first)
         count = field.channels * (1 + field.is_complex)
-        spans[field.key] = where, field.channels, list(range(first, first + count))
+        is_history = layout.history and number < len(layout.targets)
+        add(layout.targets[number] if is_history else field, where, range(first, first + count))
         first += count
     for field, channels in zip(layout.targets, codec.target_channels, strict=True):
-        spans[field.key] = 2, field.channels, channels
-    return {
-        key: (where, [channels[i : i + size] for i in range(0, len(channels), size)])
-        for key, (where, size, channels) in spans.items()
-    }
+        add(field, 2, channels)
+    return places

@@ -11,6 +11,7 @@ from selfcompose.io.reading import Collection, Data, open_data
 from selfcompose.operators.data.keys import choose_keys, unused_keys
 from selfcompose.operators.data.layout import Reading, as_keys, infer_layout
 from selfcompose.operators.data.samples import Samples
+from selfcompose.operators.data.trajectories import find_trajectories
 
 _SCANNED_BYTES = 2**28
 """How much of each array is read for its range, so that a huge file is inspected in seconds."""
@@ -21,6 +22,9 @@ def inspect(
     *,
     inputs: str | Sequence[str] = (),
     target: str | Sequence[str] | None = None,
+    trajectory: str | Sequence[str] = (),
+    history: int | None = None,
+    time_axis: Literal["second", "last"] | None = None,
     dims: Literal[1, 2, 3] | None = None,
     channel_axis: Literal["first", "last"] | None = None,
     sample_axis: Literal["first", "last", "files"] | None = None,
@@ -36,6 +40,9 @@ def inspect(
             Each array is (sample, *grid), with any channels before or after the grid.
         inputs: The keys of the inputs. Brackets pick a part, as in `u[:, :4]`.
         target: The key of the target, or the keys of several.
+        trajectory: The keys of fields that change in time, to learn their time step.
+        history: The frames that a time step starts from.
+        time_axis: Whether time comes before the grid or after it.
         dims: The number of axes of the grid.
         channel_axis: Whether channels come before the grid or after it.
         sample_axis: Where the samples run: along the first axis, along the last, or one to a file.
@@ -66,6 +73,9 @@ def inspect(
         reading = Reading(
             inputs=as_keys(inputs),
             target=as_keys(target),
+            trajectory=as_keys(trajectory),
+            history=history,
+            time_axis=time_axis,
             dims=dims,
             channel_axis=channel_axis,
             sample_axis=sample_axis,
@@ -82,6 +92,8 @@ def inspect(
 
 
 def _verdict(data: Collection, reading: Reading, described: dict[str, dict[str, Any]]) -> str:
+    if series := find_trajectories(data, reading):
+        return f"{series.describe()}: {series.layout.describe()}"
     inputs, targets = choose_keys(data, reading)
     layout = infer_layout(inputs, targets, reading)
     samples = Samples.of([*inputs, *targets], layout)

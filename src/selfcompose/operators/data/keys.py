@@ -83,7 +83,8 @@ def _what_was_passed_over(data: Collection) -> str:
 
 def _how_to_name() -> str:
     return (
-        f"name them with {keyword('inputs', ['KEY'])} and {keyword('target', 'KEY')}, or pick time "
+        f"name them with {keyword('inputs', ['KEY'])} and {keyword('target', 'KEY')}, name fields "
+        f"that change in time with {keyword('trajectory', ['KEY'])}, or pick time "
         f"steps like {keyword('inputs', ['u[:, :4]'])} and {keyword('target', 'u[:, 4:]')}"
     )
 
@@ -109,7 +110,11 @@ def unused_keys(data: Collection, layout: Layout) -> list[str]:
     A model cannot account for what it is not given, so reports name these.
     """
     data = data.by_file() if layout.samples_in_files else data
-    used = [_whole(data.get(field.key)) for field in layout.fields]
+    # A history is no array of its own, and trajectories of unequal length are several.
+    named = layout.fields[len(layout.targets) if layout.history else 0 :]
+    used = [_whole(data.find(field.key) or data.matches(field.key)[0]) for field in named]
+    if layout.stepping and (layout.stepping.lone and not used[-1].files):
+        return []
     target = used[-1]
     axis = -1 if layout.samples_last else 0
     counts = {target.shape[axis], len(target.files)}

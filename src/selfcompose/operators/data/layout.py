@@ -5,6 +5,7 @@ from itertools import product
 from math import prod
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from pydantic import BeforeValidator, PositiveInt, model_validator
 
 from selfcompose.core.config import Config
@@ -38,6 +39,9 @@ class Reading(Config):
 
     inputs: Keys = ()
     target: Keys = ()
+    trajectory: Keys = ()
+    history: PositiveInt | None = None
+    time_axis: Literal["second", "last"] | None = None
     dims: Literal[1, 2, 3] | None = None
     channel_axis: Literal["first", "last"] | None = None
     sample_axis: Literal["first", "last", "files"] | None = None
@@ -64,6 +68,11 @@ class Field(Config):
     def channels(self) -> int:
         return prod(self.before) * prod(self.after)
 
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        precision = np.float64 if self.is_double else np.float32
+        return np.result_type(precision, np.complex64 if self.is_complex else precision)
+
     def shape(self, grid: Shape) -> Shape:
         """The shape of one sample on this grid."""
         return (*self.before, *(grid if self.on_grid else ()), *self.after)
@@ -87,6 +96,17 @@ class Field(Config):
         return f"'{self.key}' ({self.channels} {kind}{plural}{parameters})"
 
 
+class Stepping(Config):
+    """How trajectories were stored. A layout's first inputs are then its targets' histories."""
+
+    history: PositiveInt
+    """The frames that a step starts from."""
+    time_last: bool
+    lone: bool
+    """Each array was one trajectory, with no axis of samples."""
+    time_step: float | None
+
+
 class Layout(Config):
     """How the training data were arranged. A model keeps it, to read new data in the same way."""
 
@@ -101,6 +121,7 @@ class Layout(Config):
     samples_in_files: bool = False
     subsample: PositiveInt = 1
     """`grid` is the training data's, taken with this stride."""
+    stepping: Stepping | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -115,6 +136,11 @@ class Layout(Config):
     def fields(self) -> tuple[Field, ...]:
         """The inputs, then the targets."""
         return (*self.inputs, *self.targets)
+
+    @property
+    def history(self) -> int:
+        """Zero unless the model takes a time step."""
+        return self.stepping.history if self.stepping else 0
 
     def lead_axes(self, field: Field) -> int:
         """How many axes come before one sample of `field`."""
@@ -270,7 +296,8 @@ def _require_no_time_in_the_grid(
         if is_shared and (dims is None or dims > others):
             raise InputError(
                 f"{target} shares a time axis with its input, and time cannot be an axis of the "
-                "grid; to make the steps channels, pick some like 'u[:, :4]', or pass "
+                f"grid; to learn a time step, name the fields with {keyword('trajectory')}; "
+                "to make the steps channels, pick some like 'u[:, :4]', or pass "
                 f"{keyword('dims')} with the number of axes of space"
             )
 

@@ -13,7 +13,7 @@ from selfcompose.operators.data.layout import Layout, serves_every_medium
 Item = tuple[int, slice]
 """A sample, and a run of its sources."""
 
-_IN_MEMORY_BYTES = 2**30
+IN_MEMORY_BYTES = 2**30
 """Sets up to this size are held in memory, and larger ones are read as needed. Set by hand."""
 
 _POINTS_PER_BATCH = 2**16
@@ -79,7 +79,7 @@ class Samples:
 
         With `positive`, the first array must be that too.
         """
-        small = sum(array.nbytes for array in self.arrays) <= _IN_MEMORY_BYTES
+        small = sum(array.nbytes for array in self.arrays) <= IN_MEMORY_BYTES
         arrays = tuple(array.loaded() if small else array for array in self.arrays)
         for array in arrays:
             for start, block in array.blocks():
