@@ -7,6 +7,7 @@ from itertools import batched, combinations
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from selfcompose.core.errors import InputError, keyword
@@ -20,9 +21,11 @@ _SIGNIFICANT = 2.5
 _NEGLIGIBLE, _TOO_UNSURE = 0.02, 0.08
 """A rise of the error by the first share rejects nothing, and a standard error of the second share
 proves nothing. An asymmetry that passes is then a small part of the error, early in training."""
+_TRIED_SHIFTS = (0.382, 0.236, 0.146)
+"""The shift that is tested, as a share of each axis. These fit no simple pattern's period."""
 
 type Mirror = tuple[int, ...]
-"""One axis of the grid to flip, or two to exchange."""
+"""One axis of the grid to flip, or two to exchange. With none, it is a shift of a periodic grid."""
 type Vector = tuple[int, list[int]]
 """Which tensor of a batch holds a vector, and the channel of its component along each axis."""
 
@@ -37,11 +40,16 @@ class Symmetries:
     def draw(self, batch: Batch, rng: np.random.Generator) -> Batch:
         """A random mirror image. On a square, all eight are equally likely."""
         for mirror in self.mirrors:
-            batch = self.image(batch, mirror) if rng.integers(2) else batch
+            if not mirror:
+                batch = _shifted(batch, rng.random(batch[0].ndim - 2))
+            elif rng.integers(2):
+                batch = self.image(batch, mirror)
         return batch
 
     def image(self, batch: Batch, mirror: Mirror) -> Batch:
         coefficient, source, target = batch
+        if not mirror:
+            return _shifted(batch, np.array(_TRIED_SHIFTS[: target.ndim - 2]))
         return (
             self._mirrored(coefficient, 0, mirror),
             None if source is None else self._mirrored(source, 1, mirror),
@@ -61,6 +69,13 @@ class Symmetries:
         return image
 
 
+def _shifted(batch: Batch, shares: NDArray[np.floating]) -> Batch:
+    """Rolled along each axis by a share of its length."""
+    coefficient, source, target = batch
+    how = (shares * target.shape[2:]).astype(int).tolist(), tuple(range(2, target.ndim))
+    return coefficient.roll(*how), None if source is None else source.roll(*how), target.roll(*how)
+
+
 def mirrors_of(grid: Sequence[int]) -> list[Mirror]:
     """A flip of each axis, and then an exchange of each two that are equally long."""
     axes = range(len(grid))
@@ -68,6 +83,8 @@ def mirrors_of(grid: Sequence[int]) -> list[Mirror]:
 
 
 def describe(mirror: Mirror) -> str:
+    if not mirror:
+        return "shifts"
     if len(mirror) == 1:
         return f"flip axis {mirror[0]}"
     return f"exchange axes {mirror[0]} and {mirror[1]}"
@@ -107,7 +124,7 @@ def proven(
     found = []
     for reading in _readings(codec, vectors):
         trial, passed = Symmetries((), reading), list[Mirror]()
-        for mirror in mirrors_of(codec.layout.grid):
+        for mirror in [*mirrors_of(codec.layout.grid), *[()] * codec.periodic]:
             # An exchange of two axes would turn the flip of one into that of the other.
             if len({(axis,) in passed for axis in mirror}) > 1:
                 continue
