@@ -69,7 +69,7 @@ def evaluate(
         keys = as_keys(trajectory) or as_keys(target)
         series = recall_trajectories(open_pairs(data), model.layout, keys, as_keys(inputs))
         forecasts = from_the_start(model.codec, series.checked(model.layout.history + 1), steps)
-        return score_rollouts(model, forecasts, depth, tolerance, progress)
+        return score_rollouts(model, forecasts, depth, progress)
     require_no_steps(steps, trajectory)
     pairs = recall_pairs(open_pairs(data), model.layout, as_keys(inputs), as_keys(target))
     return score(model, model.codec.samples(pairs), depth, tolerance, progress)

@@ -267,7 +267,6 @@ class Operator(nn.Module):
         state: Tensor,
         steps: int,
         depth: int | None = None,
-        tolerance: float | None = None,
         extrapolate: bool = False,
     ) -> Iterator[Answer]:
         """Yield each step of a rollout from a packed input, with the bound on its error so far."""
@@ -275,7 +274,7 @@ class Operator(nn.Module):
         network, latest = self.network(self._trained_depth(depth)), list[Answer]()
 
         def advance(state: Tensor) -> Tensor:
-            latest[:] = [self._answer(network.prepare(state), None, depth, tolerance)]
+            latest[:] = [self._answer(network.prepare(state), None, depth, None)]
             return latest[0].solution
 
         ranges, total = {} if extrapolate else self.input_ranges, torch.zeros(())
@@ -321,6 +320,11 @@ class Operator(nn.Module):
             self.network(self._trained_depth(depth))
         elif depth is not None:
             raise InputError(f"give {keyword('depth')} or {keyword('tolerance')}, not both")
+        elif self.layout.history:
+            raise InputError(
+                f"a rollout's error grows with its steps, so it takes no {keyword('tolerance')}; "
+                f"choose a {keyword('depth')}, and read the bound of each step"
+            )
         elif not 0 < tolerance < 1:
             raise InputError(f"{keyword('tolerance')} is a relative error, between 0 and 1")
         elif self.calibration is None:

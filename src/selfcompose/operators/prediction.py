@@ -20,7 +20,7 @@ from selfcompose.operators.data.keys import recall_inputs
 from selfcompose.operators.data.layout import Field, as_keys
 from selfcompose.operators.data.samples import Item, Samples
 from selfcompose.operators.data.torch_dataset import Pairs, open_pairs
-from selfcompose.operators.data.trajectories import recall_trajectories
+from selfcompose.operators.data.trajectories import recall_trajectories, require_no_picked_frames
 from selfcompose.operators.operator import Estimate, Operator, require_within
 from selfcompose.operators.rollout import require_no_steps
 from selfcompose.operators.rollout_writing import write_rollouts
@@ -119,14 +119,19 @@ def predicted(
         )
     collection = open_pairs(data)
     with open_writer(output, names[0], overwrite) as writer:
-        how = depth, tolerance, extrapolate, progress
         if layout.history:
+            if not trajectory:
+                require_no_picked_frames(layout)
             series = recall_trajectories(collection, layout, as_keys(trajectory), as_keys(inputs))
-            bound, used = write_rollouts(writer, model, series, 1 if steps is None else steps, *how)
+            bound, used = write_rollouts(
+                writer, model, series, 1 if steps is None else steps, depth, extrapolate, progress
+            )
         else:
             require_no_steps(steps, trajectory)
             samples = codec.samples(recall_inputs(collection, layout, as_keys(inputs)))
-            bound, used = _write_predictions(writer, model, samples, *how)
+            bound, used = _write_predictions(
+                writer, model, samples, depth, tolerance, extrapolate, progress
+            )
         for key, values in (("error_bound", bound), ("depth_used", used)):
             if values is not None and key not in names:
                 writer.put(key, values.numpy())

@@ -39,7 +39,6 @@ def score_rollouts(
     model: Operator,
     forecasts: Forecasts,
     depth: int | None = None,
-    tolerance: float | None = None,
     progress: Progress = silent,
 ) -> Scores:
     """Errors are over all steps at once. A rollout that stops being finite is an error."""
@@ -49,7 +48,7 @@ def score_rollouts(
         state = codec.coefficient(batch).values
         last = resize(state[:, codec.last_frame], grid, codec.periodic)
         norms, likeness, bounds, depths, power = [], [], [], [], torch.zeros(())
-        answers = model.answers(state, forecasts.steps, depth, tolerance, extrapolate=True)
+        answers = model.answers(state, forecasts.steps, depth, extrapolate=True)
         for step, answer in enumerate(answers, start=1):
             frame = resize(answer.solution, grid, codec.periodic)
             truth = forecasts.truth(items, step, model.device)

@@ -19,7 +19,6 @@ def write_rollouts(
     series: Trajectories,
     steps: int,
     depth: int | None,
-    tolerance: float | None,
     extrapolate: bool,
     progress: Progress,
 ) -> tuple[Tensor | None, Tensor]:
@@ -43,7 +42,7 @@ def write_rollouts(
         ranges.add(batch)
         state, rows = codec.coefficient(batch), [slice(items[0][0], items[-1][0] + 1)] * len(lead)
         bounds, depths = torch.empty(2, len(items), steps, dtype=torch.float64)
-        answers = model.answers(state.values, steps, depth, tolerance, extrapolate)
+        answers = model.answers(state.values, steps, depth, extrapolate)
         for step, answer in enumerate(answers):
             place = (*rows, ..., step) if stepping.time_last else (*rows, step)
             for (store, dtype), frames in zip(

@@ -7,7 +7,7 @@ import selfcompose
 from selfcompose import InputError
 from selfcompose.io.reading import open_data
 from selfcompose.operators.data.layout import Reading
-from selfcompose.operators.data.trajectories import find_trajectories
+from selfcompose.operators.data.trajectories import find_trajectories, require_no_picked_frames
 from selfcompose.operators.data.windows import Windows, held_out
 
 U = np.random.default_rng(0).standard_normal((6, 9, 8, 7)).astype(np.float32)
@@ -110,7 +110,14 @@ def test_the_well_needs_no_options(tmp_path):
 
 
 def test_pairs_stay_pairs_beside_a_vector_of_times():
-    assert found({"a": U[:, 0], "u": U, "t": np.arange(9.0)}) is None
+    for name in ("a", "first"):
+        assert found({name: U[:, 0], "u": U, "t": np.arange(9.0)}) is None
+
+
+def test_a_pick_of_frames_is_not_applied_to_a_start_in_silence():
+    require_no_picked_frames(found({"u": U}, trajectory="u[..., 0]").layout)
+    with pytest.raises(InputError, match="some frames only"):
+        require_no_picked_frames(found({"u": U}, trajectory="u[:, :5]").layout)
 
 
 NOT_FINITE = np.where(np.arange(9)[:, None, None] == 4, np.nan, U)

@@ -8,11 +8,12 @@ from math import isclose, prod
 from selfcompose.core.errors import InputError, keyword
 from selfcompose.io.arrays import Array, require_finite
 from selfcompose.io.coordinates import is_coordinate, require_no_mesh
-from selfcompose.io.keys import INPUT_KEYS, TIME_KEYS
+from selfcompose.io.keys import TIME_KEYS
 from selfcompose.io.picks import split_key
 from selfcompose.io.reading import Collection
+from selfcompose.operators.data.keys import choose_keys
 from selfcompose.operators.data.layout import Field, Layout, Reading, Stepping, infer_layout
-from selfcompose.operators.data.samples import IN_MEMORY_BYTES
+from selfcompose.operators.data.samples import IN_MEMORY_BYTES, Samples
 from selfcompose.operators.data.time_axis import (
     TimeAxis,
     declared_position,
@@ -90,6 +91,8 @@ def find_trajectories(data: Collection, reading: Reading) -> Trajectories | None
     keys, fixed_keys = reading.trajectory, reading.inputs
     if not keys and not reading.target:
         keys = _declared(data)
+        if keys and not (reading.history or reading.time_axis) and _are_pairs(data, reading):
+            return None
         fixed_keys = fixed_keys or _declared_fixed(data)
     if not keys:
         if reading.history or reading.time_axis:
@@ -156,6 +159,18 @@ def recall_trajectories(
             f"{stepping.time_step:.6g}"
         )
     return Trajectories(members, layout, len(members) == 1 and stored[0][0][1].is_lone)
+
+
+def require_no_picked_frames(layout: Layout) -> None:
+    """A pick of frames from training would hide the last ones of a start, or skip them."""
+    for field in layout.targets:
+        words = (split_key(field.key)[1] or "").replace(" ", "").split(",")
+        is_last = layout.stepping and layout.stepping.time_last
+        if len(words) > 1 and ":" in (word := words[-1 if is_last else 1]) and word != ":":
+            raise InputError(
+                f"the model was trained on some frames only, '{field.key}'; say which to go on "
+                f"from, as in {keyword('trajectory', [split_key(field.key)[0]])}"
+            )
 
 
 def _with_time(
@@ -270,8 +285,18 @@ def _require_no_overlap(
             )
 
 
+def _are_pairs(data: Collection, reading: Reading) -> bool:
+    """Like an initial state beside all its later frames, which a model can give at once."""
+    try:
+        inputs, targets = choose_keys(data, reading)
+        Samples.of([*inputs, *targets], infer_layout(inputs, targets, reading))
+    except InputError:
+        return False
+    return True
+
+
 def _declared(data: Collection) -> tuple[str, ...]:
-    """The fields that a file says change in time, unless it also holds a customary input."""
+    """The fields that a file says change in time."""
 
     def changes(array: Array) -> bool:
         first = (array.files or [array])[0]
@@ -282,9 +307,6 @@ def _declared(data: Collection) -> tuple[str, ...]:
 
     fields = [array for array in data.fields() if array.long_axes > 1 and not is_coordinate(array)]
     timed = [array for array in fields if changes(array)]
-    inputs = [array for array in map(data.find, INPUT_KEYS) if array in fields]
-    if inputs and (len(timed) > 1 or inputs != timed):
-        return ()
     # Groups of unequal length hold one field under several keys.
     short = [array.key.rpartition("/")[2] for array in timed]
     return tuple(
