@@ -116,3 +116,10 @@ def test_a_model_grows_to_a_larger_domain_without_losing_what_it_knew(waves, tmp
 def test_the_scattering_form_is_exported(suffix, waves, tmp_path):
     model = quick(waves, depths=1, options={"levels": 2})
     assert selfcompose.export(model, tmp_path / f"model.{suffix}")["difference"] < 1e-5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("side", "limit"), [(128, 0.02), (256, 0.08)])
+def test_shipped_models_match_the_reference_solver_on_a_new_phantom(side, limit, tmp_path):
+    data = generated(tmp_path / "new.h5", 1, side, seed=5)
+    assert selfcompose.evaluate(f"adaconv-{side}", data).relative_l2 < limit
