@@ -19,7 +19,7 @@ def load(
 
     Args:
         model: A run's folder, a checkpoint, or the name of a shipped model: `darcy-smooth`,
-            `darcy-rough`, `darcy-multiscale`, `usct` or `usct-3d`.
+            `darcy-rough`, `darcy-multiscale`, `adaconv-128`, `adaconv-256`, `usct` or `usct-3d`.
         device: `cpu`, `cuda`, `cuda:N`, or `auto` for CUDA when there is one.
         network: If you trained a network of your own, one of the same shape to put the weights in.
 

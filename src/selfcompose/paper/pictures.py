@@ -101,7 +101,7 @@ def _logarithmic(panel: Axes) -> None:
 def draw_fields(
     path: Path, cases: Sequence[tuple[Values, Values, Values]], spacing: float | None
 ) -> None:
-    """Figure 4. The three fields of a row share their colours.
+    """Figure 4. Truth and prediction share their colours, and the error has its own.
 
     Args:
         path: The image file.
@@ -116,4 +116,5 @@ def draw_fields(
             style = signed(truth.real, _SATURATION)
             fields = {"true field": truth, "prediction": prediction, "error": prediction - truth}
             for panel, (title, field) in zip(row[1:], fields.items(), strict=True):
-                draw_field(panel, field.real, title, "pressure, real part", spacing, **style)
+                colours = signed(field.real) if title == "error" else style
+                draw_field(panel, field.real, title, "pressure, real part", spacing, **colours)
