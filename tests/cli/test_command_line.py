@@ -23,7 +23,8 @@ def test_a_new_process_gives_the_scores_that_training_reported(pairs_file, tmp_p
     )  # fmt: skip
     command = [sys.executable, "-m", "selfcompose", "evaluate", run, pairs_file, "--json"]
     scores = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-    assert scores.pop("zero_target_rms") is trained["test"].pop("zero_target_rms") is None
+    for key in ("zero_target_rms", "by_step", "baseline_by_step", "correlated_steps", "spectrum"):
+        assert scores.pop(key) is trained["test"].pop(key) is None
     assert scores.pop("fields")["y"] == pytest.approx(trained["test"].pop("fields")["y"], rel=1e-5)
     assert scores == pytest.approx(trained["test"], rel=1e-5)
     for name in ("loss.png", "depth.png", "sample.png"):
