@@ -7,7 +7,7 @@ from math import ceil, prod
 from pathlib import Path
 
 import h5py
-import hdf5plugin  # noqa: F401  Importing it registers zstd, Blosc, LZ4 and other filters.
+import hdf5plugin
 import numpy as np
 
 from selfcompose.core.errors import InputError
@@ -15,6 +15,10 @@ from selfcompose.io import netcdf, the_well
 from selfcompose.io.arrays import Array, Index, Values
 from selfcompose.io.axes import Axis
 from selfcompose.io.joining import stack_numbered_groups
+
+# Adds zstd, Blosc, LZ4 and other filters. If netCDF4 was imported first, HDF5 has found that
+# package's filters, which fail under h5py, so these must replace them.
+hdf5plugin.register(force=True)
 
 _MAX_COMPRESSION = 2000
 """Deflate compresses by at most 1032 to 1, so past this ratio values may be unwritten."""

@@ -118,7 +118,9 @@ def test_the_well_gives_time_steps_as_channels_and_each_files_parameter(tmp_path
     keys = {"inputs": ["velocity[:, :3]", "pressure[:,0]", "Re"], "target": "Velocity[:, 3:5]"}
     expected = [FLOW[:, :3], FLOW[:, 0, ..., 0], [10] * 4 + [20] * 2, FLOW[:, 3:5]]
     np.testing.assert_equal(read(tmp_path, **keys), expected)
-    assert "u[:, :4]" in selfcompose.inspect(tmp_path)["train"]
+    unasked = selfcompose.inspect(tmp_path)["train"]
+    assert unasked.startswith("6 trajectories of 9 frames")
+    assert "'scalars/Re'" in unasked.partition("unused, though varying by sample")[2]
 
 
 def test_poseidon_gives_a_later_state_from_the_first(tmp_path):

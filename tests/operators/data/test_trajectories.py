@@ -78,6 +78,13 @@ def test_netcdf_needs_no_options(tmp_path):
     assert_holds(series, U[1:2], field=1)
 
 
+def test_a_time_axis_with_no_coordinates_has_no_known_step(tmp_path):
+    xarray.Dataset({"u": (("run", "time", "y", "x"), U)}).to_netcdf(tmp_path / "bare.nc")
+    series = found(tmp_path / "bare.nc")
+    assert series.layout.stepping.time_step is None
+    assert_holds(series, U)
+
+
 def test_pdebench_groups_need_no_options(tmp_path):
     with h5py.File(tmp_path / "set.h5", "w") as file:
         for number, frames in enumerate(U):

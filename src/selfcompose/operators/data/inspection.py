@@ -9,7 +9,7 @@ from selfcompose.core.errors import InputError, validating
 from selfcompose.io.arrays import Array, MissingValuesError
 from selfcompose.io.reading import Collection, Data, open_data
 from selfcompose.operators.data.keys import choose_keys, unused_keys
-from selfcompose.operators.data.layout import Reading, as_keys, infer_layout
+from selfcompose.operators.data.layout import Layout, Reading, as_keys, infer_layout
 from selfcompose.operators.data.samples import Samples
 from selfcompose.operators.data.trajectories import find_trajectories
 
@@ -93,7 +93,7 @@ def inspect(
 
 def _verdict(data: Collection, reading: Reading, described: dict[str, dict[str, Any]]) -> str:
     if series := find_trajectories(data, reading):
-        return f"{series.describe()}: {series.layout.describe()}"
+        return f"{series.describe()}: {series.layout.describe()}{_unused(data, series.layout)}"
     inputs, targets = choose_keys(data, reading)
     layout = infer_layout(inputs, targets, reading)
     samples = Samples.of([*inputs, *targets], layout)
@@ -103,10 +103,12 @@ def _verdict(data: Collection, reading: Reading, described: dict[str, dict[str, 
             raise InputError(found["problem"])
         if found["not_finite"]:
             raise InputError(f"{array} holds values that are not finite")
-    verdict = f"{len(samples)} samples of {layout.describe()}"
-    if unused := unused_keys(data, layout):
-        verdict += f"; unused, though varying by sample: {', '.join(map(repr, unused))}"
-    return verdict
+    return f"{len(samples)} samples of {layout.describe()}{_unused(data, layout)}"
+
+
+def _unused(data: Collection, layout: Layout) -> str:
+    keys = ", ".join(map(repr, unused_keys(data, layout)))
+    return keys and f"; unused, though varying by sample: {keys}"
 
 
 def _describe(array: Array) -> dict[str, Any]:

@@ -141,10 +141,12 @@ def _times(data: Collection, array: Array, axis: TimeAxis | None = None) -> np.n
         return None
     own = next((file for file in found.files if file.origin == array.origin), found)
     own = replace(own, files=())
-    if own.long_axes == 1:
-        return own.read().ravel().astype(float)
     is_by_sample = len(own.shape) == 2 and len(own) == len(array) and len(array.shape) > 2
-    return own.read(slice(1)).ravel().astype(float) if is_by_sample else None
+    if own.long_axes != 1 and not is_by_sample:
+        return None
+    times = (own.read() if own.long_axes == 1 else own.read(slice(1))).ravel().astype(float)
+    # NetCDF stores zeros for a dimension that has no coordinates.
+    return times if times.any() else None
 
 
 def _first_of(data: Collection, names: Sequence[str]) -> Array | None:

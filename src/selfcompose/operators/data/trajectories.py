@@ -8,7 +8,7 @@ from math import isclose, prod
 from selfcompose.core.errors import InputError, keyword
 from selfcompose.io.arrays import Array, require_finite
 from selfcompose.io.coordinates import is_coordinate, require_no_mesh
-from selfcompose.io.keys import TIME_KEYS
+from selfcompose.io.keys import INPUT_KEYS, TIME_KEYS
 from selfcompose.io.picks import split_key
 from selfcompose.io.reading import Collection
 from selfcompose.operators.data.keys import choose_keys
@@ -307,6 +307,9 @@ def _declared(data: Collection) -> tuple[str, ...]:
 
     fields = [array for array in data.fields() if array.long_axes > 1 and not is_coordinate(array)]
     timed = [array for array in fields if changes(array)]
+    if len(timed) > 1 and any(array in timed for array in map(data.find, INPUT_KEYS)):
+        # A field with an input's name may drive the others, and not evolve with them.
+        return ()
     # Groups of unequal length hold one field under several keys.
     short = [array.key.rpartition("/")[2] for array in timed]
     return tuple(
