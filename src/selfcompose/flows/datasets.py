@@ -37,7 +37,8 @@ class Flow(Recipe):
     steps_per_point: ClassVar[float]
     """The solver's steps in a frame, for each point of its grid's side, as advection limits them.
 
-    Each was found by halving the step until the frames stopped changing; the tests check that.
+    Each was set by hand. The tests check that halving the step changes the frames little, for
+    Navier-Stokes and Kuramoto-Sivashinsky only without refinement.
     """
     resolution: int = Field(128, ge=16, le=4096)
     refinement: int = Field(4, ge=1, le=16)

@@ -37,7 +37,8 @@ from selfcompose.training.trainer import Trainer
 _STEADY_BATCH = 8
 """From so many media in a batch on, gradients are steady enough for twice the default rate.
 
-It was set by trial on validation samples of Darcy data. For trajectories it did harm.
+It was set by trial on validation samples of Darcy data. Trajectories keep the plain rate, since a
+run on Kuramoto-Sivashinsky data hardly learned with the doubled one and a batch of 32.
 """
 
 

@@ -208,7 +208,10 @@ class AdaConvMG(Multilevel):
         return self.model_copy(update={"width": widths[0], "levels": len(widths)})
 
     def fine_tuning_rate(self) -> float:
-        """Phases add up across a wider domain, and in trials a greater rate did harm there."""
+        """The share of the usual rate that fine-tuning takes.
+
+        In growing from 64² to 128², a twelfth and a quarter did equally well, and 0.8 did harm.
+        """
         return 1 / 12 if self.form == "scattering" else super().fine_tuning_rate()
 
     def grown(self, problem: Problem) -> Self:

@@ -15,7 +15,10 @@ from selfcompose.operators.data.layout import Reading
 _ALIKE = 0.5
 """Rows look like frames if neighbours differ by less than this share of what distant rows do."""
 _COMPARED_ROWS = 24
-"""So many rows are compared, each by so many of its own. With a few, chance would decide."""
+"""The rows that are compared, and the entries of the second axis that are read from each.
+
+It was set by hand. With two rows, chance made an ordinary set look like one trajectory.
+"""
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,11 @@ class Windows:
         return len(self.places)
 
     def spread(self, most: int) -> Windows:
-        """At most so many, from all over. The stride is irrational, to meet every time of a run."""
+        """At most so many windows, one from each equal part of the list.
+
+        The golden ratio varies the place within each part. Equal strides could pick the same moment
+        of every trajectory.
+        """
         if len(self) <= most:
             return self
         offsets = np.arange(most) * (5**0.5 - 1) / 2 % 1
