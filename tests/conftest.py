@@ -87,3 +87,8 @@ def trained_run(tmp_path_factory, pairs_file):
     folder = tmp_path_factory.mktemp("trained") / "run"
     selfcompose.fit(None, pairs_file, folder, depths="1-3", epochs=24, **TINY)
     return folder
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs CUDA")

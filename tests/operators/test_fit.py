@@ -140,7 +140,7 @@ def test_divergence_is_an_error_and_spares_what_was_saved(tmp_path):
     assert (tmp_path / "model.safetensors").read_bytes() == saved
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+@pytest.mark.cuda
 def test_a_checkpoint_from_a_gpu_opens_on_a_cpu(tmp_path):
     on_gpu = selfcompose.fit(None, (X, Y), tmp_path, depths=1, epochs=3, device="cuda").model
     on_cpu = selfcompose.load(tmp_path, device="cpu")
