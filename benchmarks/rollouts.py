@@ -1,8 +1,11 @@
 """Rollouts on a generated set: against neuraloperator's FNO, far past the training horizon, and
 against the solver that made the data.
 
-FNO goes through our own `fit`, so it has the same windows, loss, optimiser and time. It gets the
-best of three shapes and rates, each tried for a sixth of the time and judged by validation.
+FNO goes through our own `fit`, so it has the same windows, loss, optimiser, test of mirrors and
+processor time. It needs no shifted samples, since it follows a shift by design. It gets the best of
+three shapes and rates, each tried for a tenth of the time and judged by validation.
+
+The models are kept in `work`, so a second call with `--timing` only adds the times.
 """
 
 import argparse
@@ -21,8 +24,10 @@ from selfcompose.cli.tuning import keep_freed_memory
 from selfcompose.flows import equations
 from selfcompose.flows.datasets import Flow
 from selfcompose.io.reading import open_data
+from selfcompose.operators.fitting import Fit
+from selfcompose.operators.scores import Scores
 
-STEPS, TEST_SAMPLES, LONG_SAMPLES = 10, 20, 4
+STEPS, TEST_SAMPLES, LONG_SAMPLES = 10, 20, 2
 # Modes, width and learning rate.
 CANDIDATES = {1: [(64, 32, 3e-3), (64, 32, 1e-2), (32, 48, 1e-2)]}
 CANDIDATES[2] = [(24, 16, 3e-3), (24, 16, 1e-2), (16, 24, 1e-2)]
@@ -77,41 +82,56 @@ if __name__ == "__main__":
     parser.add_argument("set", choices=["burgers", "kuramoto-sivashinsky", "navier-stokes"])
     parser.add_argument("--minutes", type=float, default=2)
     parser.add_argument("--samples", type=int, default=200)
-    parser.add_argument("--refinement", type=int)
+    parser.add_argument("--refinement", type=int, help="of all but the test set")
+    parser.add_argument("--timing", action="store_true", help="time a rollout and the solver")
     arguments = parser.parse_args()
     keep_freed_memory()
-    name, options = arguments.set, {"refinement": arguments.refinement}
-    recipe = data_set_class(name)(**{key: value for key, value in options.items() if value})
+    name, minutes, recipe = arguments.set, arguments.minutes, data_set_class(arguments.set)()
+    cheaper = arguments.refinement or recipe.refinement
+    folder = WORK / f"rollouts-{name}-{cheaper}-{arguments.samples}-{minutes:g}"
 
-    def generated(samples: int, seed: int, frames: int) -> np.ndarray:
-        path = WORK / f"{name}-{recipe.refinement}-{samples}-{frames}-{seed}.h5"
+    def generated(samples: int, seed: int, frames: int, refinement: int = cheaper) -> np.ndarray:
+        path = WORK / f"{name}-{refinement}-{samples}-{frames}-{seed}.h5"
         if not path.exists():
-            selfcompose.generate(name, path, samples, frames=frames, seed=seed, **options)
+            selfcompose.generate(
+                name, path, samples, frames=frames, seed=seed, refinement=refinement
+            )
         return open_data(path).get("u").read()
 
-    training = generated(arguments.samples, TRAINING_SEED, recipe.frames)
+    data = {"u": generated(arguments.samples, TRAINING_SEED, recipe.frames)}
     # The standard Navier-Stokes test starts from the tenth frame.
-    test = generated(TEST_SAMPLES, TEST_SEED, recipe.frames)[:, 9 * (recipe.dims == 2) :]
-    fit = partial(selfcompose.fit, data={"u": training}, trajectory="u", dims=recipe.dims)
+    first = 9 if name == "navier-stokes" else 0
+    test = generated(TEST_SAMPLES, TEST_SEED, recipe.frames, recipe.refinement)[:, first:]
+    reading = {"trajectory": "u", "dims": recipe.dims}
+    fit = partial(selfcompose.fit, data=data, **reading, clock="processor", resume=True)
 
-    def peer(candidate: tuple, minutes: float) -> selfcompose.Operator:
+    def scored(model: selfcompose.Operator) -> Scores:
+        return selfcompose.evaluate(model, {"u": test}, steps=STEPS)
+
+    ours = fit(output=folder / "ours", minutes=minutes, periodic=True).model
+    scores = scored(ours)
+    holding, coverage = scores.fields["u"].baseline_l2, scores.bound_coverage
+    report(ours=scores.relative_l2, holding=holding, bound_coverage=coverage)
+    if arguments.timing:
+        report(
+            seconds=timed(partial(ours.rollout, test[:1, :1], steps=STEPS), 3)[0],
+            seconds_each_of_a_batch=timed(partial(ours.rollout, test[:, :1], steps=STEPS), 3)[0]
+            / len(test),
+            solver_seconds=solver_seconds(recipe, test, scores.relative_l2),
+        )
+        raise SystemExit
+
+    def peer(candidate: tuple, budget: float) -> Fit:
         *shape, rate = candidate
-        return fit(fno(recipe.dims, *shape), depths=1, learning_rate=rate, minutes=minutes)
+        run = folder / "-".join(map(str, ["fno", *candidate, budget]))
+        network = fno(recipe.dims, *shape)
+        return fit(network, output=run, depths=1, learning_rate=rate, minutes=budget)
 
-    trials = {c: peer(c, arguments.minutes / 6).record.errors[1] for c in CANDIDATES[recipe.dims]}
+    trials = {c: peer(c, minutes / 10).record.errors[1] for c in CANDIDATES[recipe.dims]}
     best = min(trials, key=trials.__getitem__)
-    report(fno_validation_errors=list(trials.values()), chosen=best)
-    ours = fit(minutes=arguments.minutes, periodic=True).model
-    models = {"ours": ours, "fno": peer(best, arguments.minutes).model}
-    scores = {k: selfcompose.evaluate(m, {"u": test}, steps=STEPS) for k, m in models.items()}
-    error = scores["ours"].relative_l2
-    report(
-        **{key: found.relative_l2 for key, found in scores.items()},
-        holding=scores["ours"].fields["u"].baseline_l2,
-        bound_coverage=scores["ours"].bound_coverage,
-        seconds=timed(partial(ours.rollout, test[:1, :1], steps=STEPS), 3)[0],
-        solver_seconds=solver_seconds(recipe, test, error),
-    )
+    error = scored(peer(best, minutes).model).relative_l2
+    report(fno=error, fno_validation_errors=list(trials.values()), chosen=best)
+
     long = generated(LONG_SAMPLES, TEST_SEED, 10 * recipe.frames + 1)
     try:
         far = selfcompose.evaluate(ours, {"u": long})

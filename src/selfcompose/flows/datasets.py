@@ -1,7 +1,7 @@
 """The recipes of the sets of trajectories. Each holds `u`, shaped (sample, time, *grid)."""
 
 from abc import abstractmethod
-from math import ceil
+from itertools import islice
 from typing import ClassVar
 
 import numpy as np
@@ -37,6 +37,7 @@ class Flow(Recipe):
     steps_per_point: ClassVar[float]
     """The solver's steps in a frame, for each point of its grid's side, as advection limits them.
 
+    For Navier-Stokes they are also for each unit of speed, since that flow keeps speeding up.
     Each was set by hand. The tests check that halving the step changes the frames little, for
     Navier-Stokes and Kuramoto-Sivashinsky only without refinement.
     """
@@ -50,10 +51,14 @@ class Flow(Recipe):
 
     def sample(self, rng: np.random.Generator, index: int, halvings: int = 0) -> dict[str, Values]:
         points = self.resolution * self.refinement
-        steps = ceil(self.steps_per_point * points) * 2**halvings
-        after = range(steps * self.first_frame, steps * (self.first_frame + self.frames), steps)
-        fine = equations.frames(*self.problem(rng, points), self.time_step / steps, after)
-        return {"u": fine[:, *[slice(None, None, self.refinement)] * self.dims].astype(np.float32)}
+        equation, field = self.problem(rng, points)
+        stored = np.empty((self.frames, *[self.resolution] * self.dims), np.float32)
+        thinned = (slice(None, None, self.refinement),) * self.dims
+        steps_per_speed = self.steps_per_point * points * 2**halvings
+        later = equations.evolution(equation, field, self.time_step, steps_per_speed)
+        for frame, fine in zip(stored, islice(later, self.first_frame - 1, None), strict=False):
+            frame[...] = fine[thinned]
+        return {"u": stored}
 
     @property
     def points(self) -> int:
@@ -95,7 +100,7 @@ class NavierStokes(Flow):
 
     dims: ClassVar[int] = 2
     time_step: ClassVar[float] = 1.0
-    steps_per_point: ClassVar[float] = 0.6
+    steps_per_point: ClassVar[float] = 1.0
     resolution: int = Field(64, ge=16, le=1024)
     frames: int = Field(20, ge=2, le=100_000)
 

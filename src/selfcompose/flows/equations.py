@@ -1,7 +1,8 @@
 """Three periodic equations by the pseudo-spectral method, with Orszag's two-thirds rule."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+from math import ceil
 
 import numpy as np
 from scipy import fft
@@ -9,6 +10,9 @@ from scipy import fft
 from selfcompose.core import loop
 from selfcompose.flows.integrator import Equation, Integrator
 from selfcompose.io.arrays import Values
+
+_SPEED_MARGIN = 0.05
+"""Allows for what the Navier-Stokes flow gains within a frame, which is about 0.035."""
 
 
 def burgers(points: int, viscosity: float) -> Equation:
@@ -41,14 +45,18 @@ def navier_stokes(forcing: Values, viscosity: float) -> Equation:
     squared = 4 * np.pi**2 * (kx**2 + ky**2)
     stream = 1 / np.where(squared > 0, squared, np.inf)
     drive, to_field = fft.rfft2(forcing), partial(fft.irfft2, s=(points, points))
-    # The velocity's two components, and then those of the vorticity's gradient.
-    factors = (2j * np.pi * np.stack([ky * stream, -kx * stream, kx, ky])).astype(drive.dtype)
+    to_velocity = (2j * np.pi * stream * np.stack([ky, -kx])).astype(drive.dtype)
+    # Basdevant's (1983) form of the advection takes four transforms in place of five.
+    mixed, plain = (4 * np.pi**2 * kept * np.stack([kx * ky, kx**2 - ky**2])).astype(real)
 
     def nonlinear(modes: Values) -> Values:
-        u, v, along_x, along_y = to_field(factors * modes)
-        return drive - kept * fft.rfft2(u * along_x + v * along_y)
+        u, v = to_field(to_velocity * modes)
+        return drive + mixed * fft.rfft2((v - u) * (v + u)) + plain * fft.rfft2(u * v)
 
-    return Equation((-viscosity * squared).astype(real), nonlinear, to_field)
+    def speed(vorticity: Values) -> float:
+        return float(abs(to_field(to_velocity * fft.rfft2(vorticity))).sum(axis=0).max())
+
+    return Equation((-viscosity * squared).astype(real), nonlinear, to_field, speed)
 
 
 def frames(equation: Equation, start: Values, step: float, after: Sequence[int]) -> Values:
@@ -56,3 +64,16 @@ def frames(equation: Equation, start: Values, step: float, after: Sequence[int])
     integrator = Integrator.of(equation, step)
     states = loop.states_at(integrator, equation, fft.rfftn(start), after)
     return np.stack([integrator.read(equation, modes) for modes in states])
+
+
+def evolution(
+    equation: Equation, field: Values, interval: float, steps_per_speed: float
+) -> Iterator[Values]:
+    """Yield the field after each `interval`. An equation with no `speed` has a speed of one."""
+    integrator = cache(partial(Integrator.of, equation))
+    while True:
+        speed = equation.speed(field) + _SPEED_MARGIN if equation.speed else 1
+        steps = ceil(steps_per_speed * speed)
+        modes = loop.state_at(integrator(interval / steps), equation, fft.rfftn(field), steps)
+        field = equation.to_field(modes)
+        yield field

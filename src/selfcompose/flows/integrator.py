@@ -21,6 +21,8 @@ class Equation(NamedTuple):
     """The real eigenvalue of L for each Fourier mode."""
     nonlinear: Callable[[Values], Values]
     to_field: Callable[[Values], Values]
+    speed: Callable[[Values], float] | None = None
+    """The greatest speed in a field, if that changes so much that the step should follow it."""
 
 
 @dataclass(frozen=True)
@@ -34,9 +36,9 @@ class Integrator:
     @classmethod
     def of(cls, equation: Equation, step: float) -> Integrator:
         scaled, dtype = step * equation.linear.astype(float), equation.linear.dtype
-        z = scaled[..., None] + np.exp(
-            1j * np.pi * (np.arange(_CONTOUR_POINTS) + 0.5) / _CONTOUR_POINTS
-        )
+        distinct, places = np.unique(scaled, return_inverse=True)
+        circle = np.exp(1j * np.pi * (np.arange(_CONTOUR_POINTS) + 0.5) / _CONTOUR_POINTS)
+        z = distinct[:, None] + circle
         grown = np.exp(z)
         terms = (
             (np.exp(z / 2) - 1) / z,
@@ -44,7 +46,7 @@ class Integrator:
             2 * (grown * (z - 2) + 2 + z) / z**3,
             (grown * (4 - z) - 4 - 3 * z - z**2) / z**3,
         )
-        weights = tuple((step * term.mean(axis=-1).real).astype(dtype) for term in terms)
+        weights = tuple((step * term.mean(axis=-1).real).astype(dtype)[places] for term in terms)
         return cls(np.exp(scaled / 2).astype(dtype), np.exp(scaled).astype(dtype), weights)
 
     def start(self, equation: Equation, modes: Values) -> Values:
