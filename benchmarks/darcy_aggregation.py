@@ -12,16 +12,16 @@ import numpy as np
 import pyamg
 import torch
 from common import report
+from darcy_media import medium
 from darcy_peers import matrix_of
-from darcy_solve import TOLERANCE, coefficient
+from darcy_solve import TOLERANCE
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-import selfcompose
-from selfcompose.core import krylov
-from selfcompose.darcy.aggregation import Aggregation
-
-type Cycle = Callable[[np.ndarray], np.ndarray]
+from selfcompose.darcy import conjugate
+from selfcompose.darcy.layout import as_flat
+from selfcompose.darcy.plain import PlainMedium
+from selfcompose.darcy.stencil import Cycle, Stencil
 
 MOST_STEPS = 60
 SWEEPS = {
@@ -30,15 +30,21 @@ SWEEPS = {
 }
 
 
-def ours(matrix: sparse.csr_array) -> Cycle:
-    edges = sparse.diags_array(matrix.diagonal(), format="csr") - matrix
-    return Aggregation(edges, np.maximum(matrix @ np.ones(matrix.shape[0]), 0)).cycle
+def ours(stencil: Stencil, matrix: sparse.csr_array) -> Cycle:
+    return stencil.cycle(algebraic=True)
 
 
-def theirs(solver: Callable, cycle: str, matrix: sparse.csr_array, **options: object) -> Cycle:
-    """With our sweeps, and our size for the level that is factorised."""
+def theirs(
+    solver: Callable, kind: str, stencil: Stencil, matrix: sparse.csr_array, **options: object
+) -> Cycle:
+    """With sweeps like ours, and a factorisation of the level that has at most 3000 nodes."""
     levels = solver(matrix, max_coarse=3000, coarse_solver="splu", **SWEEPS, **options)
-    return levels.aspreconditioner(cycle).matvec
+    preconditioner = levels.aspreconditioner(kind)
+
+    def cycle(load: np.ndarray, norm: float, out: np.ndarray) -> None:
+        out[stencil.free] = preconditioner @ load[stencil.free]
+
+    return cycle
 
 
 CONTENDERS = {
@@ -59,14 +65,13 @@ CONTENDERS = {
 }
 
 
-def race(set_up: Callable, matrix: sparse.csr_array, truth: torch.Tensor) -> dict | None:
+def race(set_up: Callable, a: np.ndarray, truth: np.ndarray) -> dict | None:
+    stencil, matrix = PlainMedium(a).equations.stencil, sparse.csr_array(matrix_of(a))
     start = process_time()
-    cycle, iterate = set_up(matrix), krylov.start(torch.ones_like(truth))
+    cycle, iterate = set_up(stencil, matrix), conjugate.start(stencil.free.astype(float))
     for steps in range(1, MOST_STEPS + 1):
-        step = cycle(iterate.residual[0].numpy())
-        pair = (torch.from_numpy(vector[None]) for vector in (step, matrix @ step))
-        iterate = krylov.improve(iterate, *pair, memory=1, positive_definite=True)
-        if torch.dist(iterate.solution, truth) <= TOLERANCE * truth.norm():
+        iterate = conjugate.improve(iterate, stencil, cycle)
+        if conjugate.norm(iterate.solution - truth) <= TOLERANCE * conjugate.norm(truth):
             return {"seconds": process_time() - start, "steps": steps}
     return None
 
@@ -75,10 +80,8 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     threadpool_limits(1)
     for side, dims in ((256, 2), (512, 2), (48, 3)):
-        a = coefficient("channels", side, dims)
-        exact = selfcompose.solve(a, tolerance=1e-9, dims=dims).solution
-        truth = exact[(slice(1, -1),) * dims].reshape(1, -1)
-        matrix = sparse.csr_array(matrix_of(a))
-        race(ours, matrix, truth)  # This loads the compiled loops.
-        found = {name: race(set_up, matrix, truth) for name, set_up in CONTENDERS.items()}
+        case = medium("channels", side, dims)
+        a = case.coefficient
+        truth = as_flat(np.asarray(case.solve(tolerance=1e-9)), a.shape)
+        found = {name: race(set_up, a, truth) for name, set_up in CONTENDERS.items()}
         report(side=side, dims=dims, **found)

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from functools import reduce
 from pathlib import Path
+from time import perf_counter
 
 import numpy as np
 import pyamg
@@ -97,3 +98,18 @@ def sine_cg(a: np.ndarray, scaled: bool = False, dense: bool = False) -> Iterate
 
 def direct(a: np.ndarray) -> Iterates:
     yield torch.tensor(solve_directly(a)[(slice(1, -1),) * a.ndim]).flatten()
+
+
+def seconds_to(
+    tolerance: float, peer: Callable, a: np.ndarray, truth: Tensor, limit: float
+) -> float:
+    """Infinite past `limit`. Measuring the error is not counted."""
+    spent, start = 0.0, perf_counter()
+    for u in peer(a):
+        spent += perf_counter() - start
+        if torch.dist(u, truth) <= tolerance * truth.norm():
+            return spent
+        if spent > limit:
+            break
+        start = perf_counter()
+    return np.inf

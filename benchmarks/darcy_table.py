@@ -7,7 +7,7 @@ import darcy_peers
 import numpy as np
 import torch
 from common import TEST_SEED, dataset, report, timed
-from darcy_solve import seconds_to
+from darcy_peers import seconds_to
 
 import selfcompose
 from selfcompose.cli.tuning import keep_freed_memory

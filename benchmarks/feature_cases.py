@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 import torch
 from common import TEST_SEED, timed
-from darcy_solve import FAMILIES, TOLERANCE, coefficient, seconds_to
+from darcy_media import medium
+from darcy_peers import seconds_to
+from darcy_solve import IN_PYTHON, TOLERANCE
 from safetensors.torch import load_file
 
 import selfcompose
@@ -63,7 +65,7 @@ def prepare() -> None:
         pairs(f"pairs-{name}.h5", size["samples"], seed=TEST_SEED)
         pairs(f"few-{name}.h5", 4)
         selfcompose.fit("unet-self", f"few-{name}.h5", f"model-{name}", epochs=1, depths=5)
-        np.save(f"map-{name}.npy", coefficient("log-normal", *size["solve"]))
+        np.save(f"map-{name}.npy", medium("log-normal", *size["solve"]).coefficient)
         np.save(f"speed-{name}.npy", breast_phantom(rng, "heterogeneous", size["breast"]))
         selfcompose.simulate(f"speed-{name}.npy", f"ring-{name}.h5", **scan(size))
 
@@ -71,7 +73,7 @@ def prepare() -> None:
 def fastest_solver(a: np.ndarray, tolerance: float = TOLERANCE) -> float:
     exact = selfcompose.solve(a, tolerance=1e-10, dims=a.ndim).solution
     truth, best = exact[(slice(1, -1),) * a.ndim].flatten(), np.inf
-    for peer in 2 * [peer for family in reversed(FAMILIES.values()) for peer in family]:
+    for peer in 2 * [*IN_PYTHON["sine CG"], *IN_PYTHON["pyamg"]]:
         best = min(best, seconds_to(tolerance, peer, a, truth, best))
     return best
 

@@ -8,7 +8,7 @@ from darcy.direct import solve_directly, solve_without_cancellation
 from darcy.pockets import random_case, worst_error
 
 import selfcompose
-from selfcompose.darcy import plain
+from selfcompose.darcy import refinement
 
 INSIDE = np.s_[9:14, 20:27]
 
@@ -50,7 +50,7 @@ def test_random_pockets_meet_the_tolerance(decades):
 
 @pytest.mark.slow
 def test_beyond_double_precision_a_solve_is_right_or_blames_the_contrast(monkeypatch):
-    monkeypatch.setattr(plain, "MAX_DEPTH", 100)
+    monkeypatch.setattr(refinement, "MAX_DEPTH", 100)
     messages = []
     for seed in range(6000, 6016):
         case = random_case(seed, (16, 45), sides=(40, 11))

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter
 
 import selfcompose
-from selfcompose.darcy import plain, solving
+from selfcompose.darcy import jobs, refinement, stencil
 
 
 def noise(shape, seed=0):
@@ -127,7 +127,7 @@ def test_a_lone_cube_is_ambiguous(tmp_path):
 
 
 def test_a_solve_short_of_its_tolerance_is_an_error(monkeypatch):
-    monkeypatch.setattr(plain, "MAX_DEPTH", 2)
+    monkeypatch.setattr(refinement, "MAX_DEPTH", 2)
     with pytest.raises(selfcompose.ConvergenceError, match="did not reach"):
         selfcompose.solve(np.exp(noise((40, 40))))
 
@@ -171,9 +171,9 @@ def test_an_array_of_the_other_byte_order():
 def test_one_coefficient_is_set_up_once_for_all_its_sources(monkeypatch, tmp_path):
     a, f = np.exp(noise((12, 9))), noise((5, 12, 9), seed=1)
     truth, set_ups = [solve_directly(a, source) for source in f], []
-    set_up = plain.Stencil.set_up
-    monkeypatch.setattr(plain.Stencil, "set_up", lambda c: set_ups.append(len(c)) or set_up(c))
-    monkeypatch.setattr(solving, "_BATCH_POINTS", 2 * a.size)
+    set_up = stencil.Multigrid
+    monkeypatch.setattr(stencil, "Multigrid", lambda *given: set_ups.append(1) or set_up(*given))
+    monkeypatch.setattr(jobs, "_BATCH_POINTS", 2 * a.size)
     assert relative_error(selfcompose.solve(a, f), truth) < 1e-6
     np.savez(tmp_path / "in.npz", coeff=a, source=f)
     cli_json(
@@ -184,7 +184,7 @@ def test_one_coefficient_is_set_up_once_for_all_its_sources(monkeypatch, tmp_pat
 
 
 def test_gradients_add_up_over_the_sources_of_one_coefficient(monkeypatch):
-    monkeypatch.setattr(solving, "_BATCH_POINTS", 60)
+    monkeypatch.setattr(jobs, "_BATCH_POINTS", 60)
     a = torch.tensor(np.exp(noise((5, 6))), requires_grad=True)
     f = torch.tensor(noise((3, 5, 6), seed=1), requires_grad=True)
     assert torch.autograd.gradcheck(

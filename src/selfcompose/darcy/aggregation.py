@@ -1,226 +1,221 @@
-"""An algebraic multigrid cycle, for thin channels and barriers that coarser grids cannot hold.
+"""Coarse levels that follow thin channels and barriers, which coarser grids cannot hold.
 
-The method is double pairwise aggregation with a K-cycle (Notay, 2010), and pairs are judged by
-the quality measure of Napov and Notay (2012). Nodes merge only along edges that are strong for
-them, so a coarse node follows a channel wherever it winds, and never spans a barrier. The cycle
-costs several geometric ones, but its convergence does not depend on the contrast.
+The method is double pairwise aggregation (Notay, 2010), and pairs are judged by the quality measure
+of Napov and Notay (2012). Nodes merge only along edges that are strong for them, so a coarse node
+follows a channel wherever it winds, and never spans a barrier.
 
 Each level is a network of conductances, and not a matrix. A matrix's diagonal is the sum of a
 node's conductances, and in that sum the small leak out of a sealed pocket is lost to rounding.
-benchmarks/darcy_aggregation.py compares this cycle with those of pyamg.
 """
 
-from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-import torch
-from scipy import sparse
-from scipy.sparse.linalg import splu
 
-from selfcompose.core import krylov
-from selfcompose.core.compiled import kernel
-from selfcompose.core.errors import ConvergenceError
+from selfcompose.core.compiled import exact_kernel
 from selfcompose.darcy.layout import Flat, at
+from selfcompose.darcy.tasks import in_shares
 
-_DIRECT_NODES = 3000
-"""A level of at most this size is factorised. It was set by trial, for the least time on the
-channels of benchmarks/darcy_solve.py."""
+# The next two were set by trial, for the least time on the channels and reservoirs of
+# benchmarks/darcy_solve.py.
+_LEAST_STRENGTHS = (0.2, 0.15)
+"""Two nodes pair only if their edge's shares of their diagonals add up to this, in the first pass
+and in the second. It is the inverse of Napov and Notay's bound on a pair's quality."""
+_HOST_SHARE = 0.3
+"""A node without a partner joins a neighbour's group if their edge is this share of its own
+diagonal."""
 
-_LEAST_STRENGTH = 0.1
-"""Two nodes pair only if their edge's shares of their diagonals add up to more than this. It is
-the inverse of Napov and Notay's bound on a pair's quality, for which 10 is a usual choice."""
+_NEARLY_STRONGEST = 0.9
+"""In the first pass, an edge is also good enough if it is this share of the node's strongest. So
+every node merges with another, however many neighbours it has."""
 
-_HOST_STRENGTH = 0.2
-"""A node without a partner joins a neighbour's group, if their edge is over this share of its own
-diagonal. It was set by trial on the same channels, and is just under a uniform 2D grid's 1/4."""
+_GROUNDED_SHARE = 0.5
+"""A node with over this share of its diagonal to the ground is left out of the coarser level. The
+smoother alone at least halves its error."""
 
 _TIE_MARGIN = 1.01
 """A later neighbour must be stronger by this factor to be preferred. Rounding then cannot break
 ties, so the pairs in a uniform region line up and the coarse levels stay sparse."""
 
-_MOST_KEPT = 0.6
-"""A large level is factorised if aggregation would keep over this share of its nodes. A K-cycle
-visits each level twice as often as the one above, so near a half the cost stops falling."""
-
-_FACTOR_ERROR = 1e-3
-"""The error that a factorisation may make on a known solution. Any value far below the error of a
-cycle, which is some tenths, serves as well."""
-
-type _Edges = tuple[Flat, Flat, Flat]
-"""A CSR matrix for the compiled loops: where each row starts, the neighbours, and the values."""
+_SINGLE, _LEFT_OUT = -1, -2
+"""Marks in the place of a group's number."""
 
 
-class Aggregation:
-    """One level of the cycle, and those below it. It does not change once it is built.
+class Network(NamedTuple):
+    """Nodes joined by conductances. Each edge is listed twice, once for each of its ends."""
 
-    Args:
-        edges: The conductances between the nodes, as a symmetric sparse matrix with no diagonal
-            and with sorted indices.
-        ground: Each node's conductance to the boundary.
-    """
-
-    def __init__(self, edges: sparse.csr_array, ground: Flat) -> None:
-        self.edges, self.ground = edges, ground
-        self.diagonal = edges @ np.ones(len(ground)) + ground
-        self.inverse_diagonal = 1 / self.diagonal
-        is_small = len(ground) <= _DIRECT_NODES
-        self.solve_exactly = self._factorise() if is_small else None
-        if self.solve_exactly:
-            return
-        self.groups, coarse_edges, coarse_ground = _aggregate(edges, ground, self.diagonal)
-        if not is_small and len(coarse_ground) > _MOST_KEPT * len(ground):
-            self.solve_exactly = self._factorise()
-            if self.solve_exactly:
-                return
-        if len(coarse_ground) == len(ground):
-            raise ConvergenceError("the coefficient's contrast is too high for double precision")
-        self.coarser = Aggregation(coarse_edges, coarse_ground)
+    starts: Flat
+    stops: Flat
+    """The range of each node's edges in the next two arrays, which may have gaps."""
+    neighbours: Flat
+    conductances: Flat
+    ground: Flat
+    """Each node's conductance to the fixed nodes."""
+    diagonal: Flat
+    """The sum of all its conductances."""
 
     @classmethod
-    def of_grid(cls, conductances: Flat, offsets: Flat, free: Flat) -> Aggregation:
-        """The cycle for the free nodes of a grid, given as `Stencil` holds it."""
-        bands = [family[:-offset] for family, offset in zip(conductances, offsets, strict=True)]
-        upper = sparse.diags_array(bands, offsets=offsets)
-        rows = (upper + upper.T).tocsr()[free]
-        return cls(rows[:, free].sorted_indices(), rows @ ~free)
+    def empty(cls, nodes: int, edges: int) -> Network:
+        starts, stops, neighbours = (np.empty(size, np.uint32) for size in (nodes, nodes, edges))
+        return cls(starts, stops, neighbours, np.empty(edges), np.empty(nodes), np.empty(nodes))
 
-    def cycle(self, load: Flat) -> Flat:
-        """An approximate solution."""
-        if self.solve_exactly:
-            return self.solve_exactly(load)
-        level = _arrays(self.edges), self.inverse_diagonal, self.groups
-        coarse_load = np.zeros_like(self.coarser.ground)
-        u = _smooth_and_restrict(*level, load, coarse_load)
-        _correct_and_smooth(*level, load, self.coarser._two_krylov_steps(coarse_load), u)
-        return u
-
-    def _apply(self, u: Flat) -> Flat:
-        return _outflow(_arrays(self.edges), self.ground, u)
-
-    def _two_krylov_steps(self, load: Flat) -> Flat:
-        """A correction that is constant on each group is too small. These steps rescale it."""
-        if self.solve_exactly:
-            return self.solve_exactly(load)
-        iterate = krylov.start(torch.from_numpy(load[None]))
-        for _ in range(2):
-            step = self.cycle(iterate.residual[0].numpy())
-            pair = (torch.from_numpy(vector[None]) for vector in (step, self._apply(step)))
-            iterate = krylov.improve(iterate, *pair, memory=1, positive_definite=True)
-        return iterate.solution[0].numpy()
-
-    def _factorise(self) -> Callable[[Flat], Flat] | None:
-        """A direct solver, or None if rounding has lost the leak of some pocket.
-
-        More aggregation cures that, since it turns the pocket into a single node.
-        """
-        matrix = (sparse.diags_array(self.diagonal) - self.edges).tocsc()
-        try:
-            factors = splu(
-                matrix, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}
-            )
-        except RuntimeError:  # The rounded matrix is singular.
-            return None
-        # With the boundary held at 1, the exact solution is 1 everywhere.
-        error = abs(factors.solve(self.ground) - 1).max()
-        return factors.solve if error < _FACTOR_ERROR else None
+    @property
+    def size(self) -> int:
+        return len(self.ground)
 
 
-def _aggregate(edges: Any, ground: Flat, diagonal: Flat) -> tuple[Flat, Any, Flat]:
-    """Pair the nodes, and then the pairs. Returns each node's group, and the groups' network."""
-    groups = np.arange(len(ground), dtype=np.int32)
-    for _ in range(2):
-        pairs = _pair(_arrays(edges), diagonal)
-        starts = np.arange(len(pairs) + 1, dtype=np.int32)
-        merge = sparse.csr_array((np.ones(len(pairs)), pairs, starts))
-        # Renaming the columns is the product with `merge` on the right, at a fraction of its cost.
-        renamed = sparse.csr_array((edges.data, pairs[edges.indices], edges.indptr), merge.shape)
-        edges = merge.T.tocsr() @ renamed
-        edges.sort_indices()
-        edges = edges - sparse.diags_array(edges.diagonal(), format="csr")
-        # A pair is judged by the sum of its nodes' diagonals, since the smoother works on those.
-        groups, diagonal, ground = pairs[groups], diagonal @ merge, ground @ merge
-    return groups, edges, ground
+def network_of_grid(edges: Flat, offsets: Flat, unknowns: Flat) -> Network:
+    """The network of a grid's `unknowns`, which are indices in the layout of `layout.py`."""
+    count = len(unknowns)
+    numbers = np.full(edges.shape[1], count, np.uint32)
+    numbers[unknowns] = np.arange(count, dtype=np.uint32)
+    network = Network.empty(count, 2 * len(offsets) * count)
+    in_shares(_list_edges, count, edges, offsets, unknowns, numbers, network)
+    return network
 
 
-def _arrays(edges: sparse.csr_array) -> _Edges:
-    return edges.indptr, edges.indices, edges.data
+def aggregate(network: Network) -> tuple[Flat, Network]:
+    """Pair the nodes, and then the pairs.
 
-
-@kernel
-def _pair(edges: _Edges, diagonal: Flat) -> Flat:
-    """Number the groups. Each node pairs with its strongest neighbour that is still single."""
-    starts, neighbours, conductances = edges
-    groups, count = np.full(len(diagonal), -1, np.int32), 0
-    for i in range(len(diagonal)):
-        if groups[i] >= 0:
-            continue
-        partner, partner_strength = -1, _LEAST_STRENGTH
-        host, host_strength = -1, _HOST_STRENGTH
-        for edge in range(starts[i], starts[i + 1]):
-            j = neighbours[edge]
-            own_share = conductances[edge] / diagonal[i]
-            strength = own_share + conductances[edge] / diagonal[j]
-            if groups[j] < 0 and strength > partner_strength:
-                partner, partner_strength = j, _TIE_MARGIN * strength
-            if groups[j] >= 0 and own_share > host_strength:
-                host, host_strength = j, own_share
-        if partner < 0 and host >= 0:
-            groups[i] = groups[host]
-            continue
-        groups[i] = count
-        if partner >= 0:
-            groups[partner] = count
-        count += 1
-    return groups
-
-
-@kernel
-def _outflow(edges: _Edges, ground: Flat, u: Flat) -> Flat:
-    """The net flow out of each node. Taking differences first keeps a pocket's leak exact."""
-    starts, neighbours, conductances = edges
-    out = np.empty_like(u)
-    for node in range(len(u)):
-        total = ground[node] * u[node]
-        for edge in range(at(starts[node]), at(starts[at(node + 1)])):
-            total += conductances[edge] * (u[node] - u[at(neighbours[edge])])
-        out[node] = total
-    return out
-
-
-@kernel
-def _smooth_and_restrict(
-    edges: _Edges, inverse_diagonal: Flat, groups: Flat, load: Flat, coarse_load: Flat
-) -> Flat:
-    """A forward Gauss-Seidel sweep from zero. Each group's residual is added to `coarse_load`.
-
-    A node's equation holds once it is relaxed, so its residual is just what flows in from the
-    nodes that are relaxed after it. Both parts thus need only the edges to earlier nodes.
+    Returns:
+        Each node's group, and the network of the groups. A node that was left out has the number
+        after the last group's.
     """
-    starts, neighbours, conductances = edges
-    u = np.empty_like(load)
-    for node in range(len(u)):
-        first = stop = starts[node]
-        total = load[node]
-        while stop < starts[at(node + 1)] and neighbours[at(stop)] < node:
-            total += conductances[at(stop)] * u[at(neighbours[at(stop)])]
-            stop += 1
-        u[node] = value = total * inverse_diagonal[node]
-        for edge in range(at(first), at(stop)):
-            coarse_load[at(groups[at(neighbours[edge])])] += conductances[edge] * value
-    return u
+    pairs, halved = _halve(network, is_first=True)
+    groups, coarse = _halve(halved, is_first=False)
+    return np.append(groups, np.int32(coarse.size)).take(pairs), coarse
 
 
-@kernel
-def _correct_and_smooth(
-    edges: _Edges, inverse_diagonal: Flat, groups: Flat, load: Flat, correction: Flat, u: Flat
+def _halve(network: Network, is_first: bool) -> tuple[Flat, Network]:
+    groups, next_member = (np.empty(network.size, np.int32) for _ in range(2))
+    count = _pair(network, 1 / network.diagonal, is_first, groups)
+    first_member, room = np.full(count + 1, -1, np.int32), np.zeros(count + 2, np.uint32)
+    _list_members(network, groups, first_member, next_member, room)
+    coarse = Network.empty(count, room[count])
+    in_shares(_merge, count, network, groups, first_member, next_member, room, is_first, coarse)
+    return groups, coarse
+
+
+@exact_kernel
+def _list_edges(
+    first: int, stop: int, edges: Flat, offsets: Flat, unknowns: Flat, numbers: Flat, out: Network
 ) -> None:
-    """Add each group's correction to `u`, and sweep backward, which makes the cycle symmetric."""
-    starts, neighbours, conductances = edges
-    for node in range(len(u)):
-        u[node] += correction[at(groups[node])]
-    for node in range(len(u) - 1, -1, -1):
-        total = load[at(node)]
-        for edge in range(at(starts[at(node)]), at(starts[at(node + 1)])):
-            total += conductances[edge] * u[at(neighbours[edge])]
-        u[at(node)] = total * inverse_diagonal[at(node)]
+    starts, stops, neighbours, conductances, ground, diagonal = out
+    listed = at(2 * len(offsets) * first)
+    for node in range(at(first), at(stop)):
+        p, leak, total = np.int64(unknowns[node]), 0.0, 0.0
+        starts[node] = listed
+        # Neighbours along the last axis come first, and win ties, since they are near in memory.
+        for family in range(len(offsets) - 1, -1, -1):
+            offset = offsets[family]
+            for other, edge in ((p - offset, p - offset), (p + offset, p)):
+                conductance = edges[family, at(edge)] if offset and edge >= 0 else 0.0
+                if conductance > 0:
+                    total += conductance
+                    if numbers[at(other)] == len(unknowns):
+                        leak += conductance
+                    else:
+                        neighbours[listed], conductances[listed] = numbers[at(other)], conductance
+                        listed += at(1)
+        stops[node], ground[node], diagonal[node] = listed, leak, total
+
+
+@exact_kernel
+def _pair(network: Network, inverse_diagonal: Flat, is_first: bool, groups: Flat) -> int:
+    """Number the groups. Each node pairs with its strongest neighbour that is still single."""
+    starts, stops, neighbours, conductances, ground, _ = network
+    count = 0
+    for i in range(len(groups)):
+        is_grounded = is_first and ground[i] * inverse_diagonal[i] > _GROUNDED_SHARE
+        groups[i] = _LEFT_OUT if is_grounded else _SINGLE
+    for i in range(len(groups)):
+        if groups[i] != _SINGLE:
+            continue
+        partner, partner_strength = np.int64(0), 0.0
+        host, host_share, greatest_share = _SINGLE, 0.0, 0.0
+        for edge in range(at(starts[i]), at(stops[i])):
+            j = neighbours[edge]
+            share = conductances[edge] * inverse_diagonal[i]
+            greatest_share = max(greatest_share, share)
+            if groups[j] == _SINGLE:
+                strength = share + conductances[edge] * inverse_diagonal[j]
+                if strength > _TIE_MARGIN * partner_strength:
+                    partner, partner_strength = np.int64(j), strength
+            elif share > host_share:
+                host, host_share = groups[j], share
+        enough = _NEARLY_STRONGEST * greatest_share if is_first else 1.0
+        if partner_strength > min(_LEAST_STRENGTHS[0 if is_first else 1], enough):
+            groups[i] = groups[at(partner)] = count
+            count += 1
+        elif host >= 0 and host_share > min(_HOST_SHARE, enough):
+            groups[i] = host
+        else:
+            groups[i] = count
+            count += 1
+    return count
+
+
+@exact_kernel
+def _list_members(
+    network: Network, groups: Flat, first_member: Flat, next_member: Flat, room: Flat
+) -> None:
+    """Link each group's nodes, and find a place for its edges that is sure to be large enough."""
+    starts, stops, count = network.starts, network.stops, len(first_member) - 1
+    for i in range(len(groups) - 1, -1, -1):
+        groups[at(i)] = group = count if groups[at(i)] == _LEFT_OUT else groups[at(i)]
+        next_member[at(i)], first_member[at(group)] = first_member[at(group)], i
+        room[at(group + 1)] += stops[at(i)] - starts[at(i)]
+    # `_merge` needs two spare places.
+    for group in range(count):
+        room[group + 1] += room[group] + 2
+
+
+@exact_kernel
+def _merge(
+    first: int,
+    stop: int,
+    network: Network,
+    groups: Flat,
+    first_member: Flat,
+    next_member: Flat,
+    room: Flat,
+    is_first: bool,
+    out: Network,
+) -> None:
+    """List the edges of some groups. Those between the same two groups add up."""
+    starts, stops, neighbours, conductances, ground, diagonal = network
+    coarse_neighbours, coarse_conductances, count = (
+        out.neighbours,
+        out.conductances,
+        len(out.ground),
+    )
+    coarse_starts, coarse_stops = out.starts, out.stops
+    coarse_ground, coarse_diagonal = out.ground, out.diagonal
+    # Edges within a group go to a spare place. That spares the loop a branch, which the processor
+    # could not predict.
+    spare = np.int64(room[first])
+    listed, place_of = spare + 1, np.zeros(count, np.uint32)
+    for group in range(first, stop):
+        begin, leak, members_diagonal, i = listed, 0.0, 0.0, first_member[at(group)]
+        while i >= 0:
+            leak += ground[at(i)]
+            members_diagonal += diagonal[at(i)]
+            for edge in range(at(starts[at(i)]), at(stops[at(i)])):
+                other = groups[neighbours[edge]]
+                if other == count:
+                    leak += conductances[edge]
+                    continue
+                place = np.int64(place_of[at(other)])
+                is_new = (place < begin) & (other != group)
+                coarse_neighbours[at(listed)], coarse_conductances[at(listed)] = other, 0
+                place = listed if is_new else place
+                place_of[at(other)] = place = spare if other == group else place
+                coarse_conductances[at(place)] += conductances[edge]
+                listed += is_new
+            i = next_member[at(i)]
+        coarse_starts[at(group)], coarse_stops[at(group)] = begin, listed
+        coarse_ground[at(group)] = total = leak
+        # A pair is judged by the sum of its nodes' diagonals, since the smoother works on those.
+        for edge in range(at(begin), at(begin if is_first else listed)):
+            total += coarse_conductances[edge]
+        coarse_diagonal[at(group)] = members_diagonal if is_first else total

@@ -6,6 +6,7 @@ import numpy as np
 
 from selfcompose.core.compiled import kernel
 from selfcompose.darcy.layout import Flat, at
+from selfcompose.darcy.tasks import in_shares
 
 # A jump is the ratio of two consecutive conductances. It is taken for the side of a barrier if it
 # makes up at least half of the contrast's decades, but within these two limits.
@@ -21,10 +22,11 @@ multiscale set can reach."""
 
 
 class Contrast(NamedTuple):
-    """A summary of the edges that touch an unknown."""
+    """A summary of the edges that touch an unknown. Those that conduct nothing do not count."""
 
     least: float
     """The least conductance."""
+    greatest: float
     ratio: float
     """The greatest ratio of two conductances along the same axis. Flat cells do not raise it."""
     jump: float
@@ -34,25 +36,30 @@ class Contrast(NamedTuple):
     def may_have_pockets(self) -> bool:
         """Whether some region may be nearly cut off from its surroundings."""
         barrier_jump = min(max(self.ratio**0.5, _HARMLESS_JUMP), _SHARP_JUMP)
-        return bool(self.jump > barrier_jump or self.ratio > _MOST_SMOOTH_CONTRAST)
+        return self.jump > barrier_jump or self.ratio > _MOST_SMOOTH_CONTRAST
 
 
-def contrast_of(conductances: Flat, strides: Flat, free: Flat) -> Contrast:
-    """Of conductances that are shaped (axis, node), in the layout of `layout.py`."""
-    extremes = [_extremes(*axis, free) for axis in zip(conductances, strides, strict=True)]
-    least, greatest, jumps = np.transpose(extremes)
-    return Contrast(least.min(), (greatest / least).max(), jumps.max())
+def contrast_of(conductances: Flat, offsets: Flat, free: Flat) -> Contrast:
+    """Of conductances that are shaped (family, node), in the layout of `layout.py`."""
+    shares = np.array(in_shares(_extremes, len(free), conductances, offsets, free))
+    least, greatest, jump = shares[:, 0].min(0), shares[:, 1].max(0), shares[:, 2].max()
+    if not greatest.any():
+        return Contrast(1.0, 1.0, 1.0, 1.0)
+    return Contrast(*map(float, (least.min(), greatest.max(), (greatest / least).max(), jump)))
 
 
 @kernel
-def _extremes(edges: Flat, stride: int, free: Flat) -> tuple[float, float, float]:
-    """The least and the greatest conductance along one axis, and the greatest jump."""
-    least, greatest, jump = 1e300, 0.0, 1.0
-    for p in range(stride, len(edges)):
-        if free[at(p)]:
-            ahead, behind = edges[at(p)], edges[at(p - stride)]
-            low, high = min(ahead, behind), max(ahead, behind)
-            least, greatest = min(least, low), max(greatest, high)
-            if high > jump * low:
-                jump = high / low
-    return least, greatest, jump
+def _extremes(first: int, stop: int, edges: Flat, offsets: Flat, free: Flat) -> Flat:
+    """For each family, the least and the greatest conductance, and the greatest jump."""
+    found = np.empty((3, len(offsets)))
+    for family in range(len(offsets)):
+        offset, least, greatest, jump = offsets[family], 1e300, 0.0, 1.0
+        for p in range(max(first, offset), stop):
+            ahead, behind = edges[family, at(p)], edges[family, at(p - offset)]
+            high = max(ahead, behind) * free[at(p)]
+            low = min(ahead, behind) * free[at(p)]
+            low = low if low > 0 else high
+            low = low if low > 0 else 1e300
+            least, greatest, jump = min(least, low), max(greatest, high), max(jump, high / low)
+        found[0, family], found[1, family], found[2, family] = least, greatest, jump
+    return found

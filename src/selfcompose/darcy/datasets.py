@@ -9,11 +9,10 @@ from abc import abstractmethod
 from typing import Annotated, ClassVar
 
 import numpy as np
-import torch
 from pydantic import Field
 from scipy.fft import idctn
 
-from selfcompose.darcy.plain import PlainMedia
+from selfcompose.darcy.plain import PlainMedium
 from selfcompose.io.arrays import Values
 from selfcompose.io.recipe import Recipe
 
@@ -72,12 +71,14 @@ class DarcySet(Recipe):
 
     def sample(self, rng: np.random.Generator, index: int) -> dict[str, Values]:
         fine = self.coefficient(rng, self.refinement * (self.resolution - 1) + 1)
-        given = torch.from_numpy(fine)[None, None]
         # Stretching the unit square to this domain is the same as scaling the source.
-        source = torch.full_like(given, self.side**2)
-        solution = PlainMedia.set_up(given).solve(source, _TOLERANCE).solution[0, 0]
+        source = np.broadcast_to(self.side**2, fine.shape)
+        solution = PlainMedium(fine).solve(source, _TOLERANCE).arrays["sol"]
         stored = (slice(None, None, self.refinement),) * 2
-        return {"coeff": fine[stored].astype(np.float32), "sol": solution[stored].float().numpy()}
+        return {
+            "coeff": fine[stored].astype(np.float32),
+            "sol": solution[stored].astype(np.float32),
+        }
 
     @property
     def points(self) -> int:

@@ -1,6 +1,5 @@
-"""Darcy flow as an `Iteration`: each step is one multigrid cycle and one Krylov step.
+"""Darcy flow as an `Iteration`: each step is one multigrid cycle and one of conjugate gradients.
 
-This is the flexible conjugate gradient method (Notay, 2000), with multigrid as its preconditioner.
 It starts with the fast geometric cycle, and changes to the algebraic one if that stalls.
 
 The error is estimated from the changes that the steps make: if they shrink like a geometric
@@ -11,20 +10,25 @@ and a small pocket hardly counts in a norm. So where there may be pockets, the c
 node by node, and those of the geometric cycle are multiplied by the contrast.
 """
 
+from math import inf, sqrt
 from typing import NamedTuple
 
 import numpy as np
-from torch import Tensor
+from numpy.typing import NDArray
 
-from selfcompose.core import krylov
 from selfcompose.core.compiled import kernel
-from selfcompose.darcy.layout import Flat
-from selfcompose.darcy.stencil import Stencil
+from selfcompose.darcy import conjugate
+from selfcompose.darcy.estimates import remaining
+from selfcompose.darcy.layout import Flat, at
+from selfcompose.darcy.stencil import Cycle, Stencil
+from selfcompose.darcy.tasks import in_shares
 
-# These four decide when the geometric cycle has stalled. They were set by trial, so that only the
-# channels among the coefficients of benchmarks/darcy_solve.py change cycle, and do so early.
+# These five decide when the geometric cycle has stalled. They were set by trial, so that of the
+# media in benchmarks/darcy_media.py only those with channels change cycle, and do so early.
 _SLOW_RATIO = 0.4
 """A ratio of one change to the one before, at which the algebraic cycle would be the faster."""
+_PLATEAU = 0.33
+"""With pockets, it has stalled as soon as two steps in a row leave this share of the change."""
 _FIRST_CHECK = 4
 """From this depth on, it has stalled if all steps together gained less than one slow step."""
 _SECOND_CHECK = 12
@@ -32,48 +36,61 @@ _SECOND_CHECK = 12
 _LAST_GEOMETRIC_DEPTH = 30
 """At this depth it has stalled in any case."""
 
-_ALGEBRAIC_CONTRAST = 1e10
-"""With pockets and a greater contrast, the algebraic cycle is used from the start. The geometric
-one gains under a digit a step, so it could hardly prove a tolerance before its last depth."""
-
 # The rest shape the estimate of the error. They were set by trial against direct solutions, of
 # random media like those of benchmarks/darcy_pockets.py.
 _SAFETY_FACTOR = 2.0
 """Multiplies the sum of the changes still to come."""
-_LEAST_RATIO = 0.1
-"""Each change to come is taken to be at least this share of the one before."""
-_GEOMETRIC_WINDOW = 3
-"""The number of recent changes whose worst ratio is taken to go on."""
-_ALGEBRAIC_WINDOW = 5
-"""The same for the algebraic cycle, which converges less evenly."""
+_GEOMETRIC_SERIES = (0.1, 3)
+"""Each change to come is taken to be at least this share of the one before, and to shrink no faster
+than the worst of so many recent ones."""
+_ALGEBRAIC_SERIES = (0.4, 5)
+"""The same for the algebraic cycle, which converges more slowly and less evenly."""
 _RESIDUAL_OVER_ERROR = 300.0
 """The relative error is taken to be at least the relative residual divided by this."""
 _MILD_CONTRAST = 30.0
 """Above this contrast, even a smooth coefficient may hold a region that drains slowly."""
 _DRAINED_RESIDUAL = 3e-4
 """The relative residual that shows such regions to have drained, however loose the tolerance."""
-_FLOOR = 1e-3
-"""The share of the solution for |f| below which a value counts as zero. See `_floors`."""
+
+FLOOR = 1e-3
+"""The share of a typical value below which a node's own value no longer tightens its tolerance."""
+
+_LEAST_FLOW = 1e-6
+"""Where nothing flows, the balance is measured against this share of what the weakest edge would
+carry under the greatest pressure."""
+
+
+class Earlier(NamedTuple):
+    solution: Flat
+    solution_norm: float
+    load_norm: float
 
 
 class Problem(NamedTuple):
-    """What a solve starts from."""
+    """What a solve starts from. A model of fixed depth needs only the load."""
 
-    source: Tensor
-    """Shaped (sample, 1, *nodes). Its values on the boundary are not used."""
-    earlier: State | None = None
-    """A solve of the same source to go on from, with its residual computed afresh."""
+    load: Flat
+    """The right-hand side, which is zero at the fixed nodes."""
+    algebraic: bool = False
+    """Whether to use the algebraic cycle from the start."""
+    floors: Flat | None = None
+    """Where there may be pockets, the least size against which each node's error is measured."""
+    flows: Flat | None = None
+    """Flows to which the solution's will be added, if the sums must balance at each node."""
+    earlier: Earlier | None = None
+    """If the solution is a correction, what it corrects. Errors are then relative to that."""
+    tolerance: float = inf
+    """The dearer parts of the estimate are skipped while the rest of it exceeds this."""
 
 
 class State(NamedTuple):
-    iterate: krylov.Iterate
-    source_norms: krylov.Sizes
-    residual_norms: krylov.Sizes
-    floors: Tensor | None
-    """Where there may be pockets, the least size against which each node's error is measured."""
+    problem: Problem
+    load_norm: float
+    iterate: conjugate.Iterate
+    cycle: Cycle
     algebraic_from: int | None
     """The depth after which the algebraic cycle took over, if it has."""
-    changes: tuple[krylov.Sizes, ...] = ()
+    changes: tuple[float, ...] = ()
     """The norm of what each step added to the solution."""
 
     @property
@@ -81,122 +98,131 @@ class State(NamedTuple):
         return len(self.changes)
 
     @property
-    def relative_residuals(self) -> krylov.Sizes:
-        return self.residual_norms / np.where(self.source_norms > 0, self.source_norms, 1)
+    def relative_residual(self) -> float:
+        return self.iterate.residual_norm / (self.load_norm or 1)
+
+    def copy(self) -> State:
+        """A state that later steps from this one leave as it is."""
+        return self._replace(iterate=self.iterate._replace(vectors=self.iterate.vectors.copy()))
 
 
 class DarcySolver:
-    """A `loop.ConvergentIteration` whose context is a `Stencil`. It has no state of its own.
+    """A `loop.ConvergentIteration` whose context is a `Stencil`, for one source at a time.
 
-    Args:
-        checked: Whether `error` will be asked for. A model of fixed depth skips what it needs.
+    A step works in the vectors of the state that it is given; see `State.copy`.
     """
 
-    def __init__(self, checked: bool = True) -> None:
-        self.checked = checked
-
     def start(self, stencil: Stencil, problem: Problem) -> State:
-        load, earlier = stencil.to_rows(problem.source), problem.earlier
-        if earlier is not None:
-            solution = earlier.iterate.solution
-            residual = load - stencil.apply(solution)
-            return earlier._replace(
-                iterate=krylov.Iterate(solution, residual),
-                residual_norms=krylov.sizes(residual),
-                algebraic_from=None if earlier.algebraic_from is None else 0,
-                changes=(),
-            )
-        norms = krylov.sizes(load)
-        if not (self.checked and stencil.contrast.may_have_pockets):
-            return State(krylov.start(load), norms, norms, floors=None, algebraic_from=None)
-        is_algebraic = stencil.contrast.ratio > _ALGEBRAIC_CONTRAST
-        floors = _floors(stencil, load, norms, is_algebraic)
-        return State(krylov.start(load), norms, norms, floors, 0 if is_algebraic else None)
+        iterate = conjugate.start(problem.load)
+        load_norm = problem.earlier.load_norm if problem.earlier else iterate.residual_norm
+        cycle = stencil.cycle(problem.algebraic)
+        return State(problem, load_norm, iterate, cycle, 0 if problem.algebraic else None)
 
     def step(self, stencil: Stencil, state: State) -> State:
         if state.algebraic_from is None and _has_stalled(state):
-            state = state._replace(algebraic_from=state.depth)
-        if state.algebraic_from is None:
-            correction = stencil.geometric_cycle(state.iterate.residual, state.residual_norms)
-        else:
-            correction = stencil.algebraic_cycle(state.iterate.residual)
-        iterate = krylov.improve(
-            state.iterate, correction, stencil.apply(correction), memory=1, positive_definite=True
-        )
-        assert iterate.length is not None
-        change = abs(iterate.length.numpy().ravel()) * krylov.sizes(iterate.history[-1].step)
-        return state._replace(
-            iterate=iterate,
-            residual_norms=krylov.sizes(iterate.residual),
-            changes=(*state.changes, change),
-        )
+            state = state._replace(algebraic_from=state.depth, cycle=stencil.cycle(algebraic=True))
+        iterate = conjugate.improve(state.iterate, stencil, state.cycle)
+        return state._replace(iterate=iterate, changes=(*state.changes, iterate.change))
 
-    def read(self, stencil: Stencil, state: State) -> Tensor:
-        """Shaped (sample, 1, *nodes). `adjoint.with_gradients` makes it differentiable."""
-        return stencil.to_fields(state.iterate.solution)
+    def read(self, stencil: Stencil, state: State) -> Flat:
+        return state.iterate.solution
 
-    def error(self, stencil: Stencil, state: State) -> krylov.Sizes:
-        residuals, contrast = state.relative_residuals, stencil.contrast.ratio
-        if contrast > _MILD_CONTRAST and (residuals > _DRAINED_RESIDUAL).any():
-            return np.full_like(residuals, np.inf)
-        is_geometric = state.algebraic_from is None
-        window = _GEOMETRIC_WINDOW if is_geometric else _ALGEBRAIC_WINDOW
-        to_come = krylov.remaining(state.changes[state.algebraic_from :], _LEAST_RATIO, window)
-        with np.errstate(all="ignore"):
-            errors = _SAFETY_FACTOR * to_come / krylov.sizes(state.iterate.solution)
-            if state.floors is not None:
-                # The changes to come are taken to be spread over the nodes as the last one was.
-                direction = state.iterate.history[-1].step
-                spread = nodewise_sizes(direction, state) / krylov.sizes(direction)
-                hidden = contrast if is_geometric else 1
-                errors = np.fmax(errors, _SAFETY_FACTOR * to_come * spread * hidden)
-        errors = np.maximum(errors, residuals / _RESIDUAL_OVER_ERROR)
-        return np.where(residuals == 0, 0, errors)
+    def error(self, stencil: Stencil, state: State) -> NDArray[np.float64]:
+        error = 0.0
+        if state.iterate.residual_norm != 0:
+            for measure in (_residual_error, _solution_error, _balance_error):
+                error = np.maximum(error, measure(stencil, state))
+                if error > state.problem.tolerance:
+                    break
+        return np.array([error])
 
 
-def nodewise_sizes(changes: Tensor, state: State) -> krylov.Sizes:
-    """For each sample, the greatest change of any node, relative to the solution at that node."""
-    assert state.floors is not None
-    rows = zip(changes.numpy(), state.iterate.solution.numpy(), state.floors.numpy(), strict=True)
-    return np.array([_greatest_ratio(*row) for row in rows])
+def _residual_error(stencil: Stencil, state: State) -> float:
+    """A check on the changes, which may miss a region that drains slowly."""
+    if state.algebraic_from is not None and state.problem.floors is not None:
+        # This cycle leaves no region behind, and the changes are measured in each.
+        return 0.0
+    if stencil.contrast.ratio > _MILD_CONTRAST and state.relative_residual > _DRAINED_RESIDUAL:
+        return inf
+    return state.relative_residual / _RESIDUAL_OVER_ERROR
+
+
+def _solution_error(stencil: Stencil, state: State) -> float:
+    """From the changes that are still to come."""
+    problem, iterate, is_geometric = state.problem, state.iterate, state.algebraic_from is None
+    least, window = _GEOMETRIC_SERIES if is_geometric else _ALGEBRAIC_SERIES
+    changes = np.array(state.changes[state.algebraic_from :])[:, None]
+    to_come = _SAFETY_FACTOR * float(remaining(list(changes), least, window)[0])
+    whole = problem.earlier or iterate
+    error = to_come / whole.solution_norm if whole.solution_norm else inf
+    if len(stencil.pins) and 0 < error <= problem.tolerance:
+        # The pressure at a pin is no natural zero, so it is the spread about the mean that counts.
+        count = np.count_nonzero(stencil.free) + len(stencil.pins)
+        error = to_come / sqrt(whole.solution_norm**2 - whole.solution.sum() ** 2 / count)
+    if problem.floors is None or not 0 < error <= problem.tolerance:
+        return error
+    hidden = stencil.contrast.ratio if is_geometric else 1
+    # The changes to come are taken to be spread over the nodes as the last one was.
+    spread = nodewise_size(stencil, iterate.direction, whole.solution, problem.floors)
+    return max(error, to_come * hidden * spread / iterate.direction_norm)
+
+
+def _balance_error(stencil: Stencil, state: State) -> float:
+    """The greatest residual of any node, relative to the greatest flow."""
+    flows, (solution, residual) = state.problem.flows, state.iterate.vectors[:2]
+    if flows is None:
+        return 0.0
+    # A pin takes up the sum of its cluster's residuals.
+    worst = max(greatest(residual), abs(residual.sum()) if len(stencil.pins) else 0)
+    greatest_flow = stencil.add_flows(solution, flows, keep=False)
+    whole = state.problem.earlier or state.iterate
+    return worst / flow_scale(stencil, greatest_flow, whole.solution)
+
+
+def flow_scale(stencil: Stencil, greatest_flow: float, solution: Flat) -> float:
+    """What the imbalance of a node is measured against."""
+    least = _LEAST_FLOW * stencil.contrast.least * greatest(solution)
+    return max(greatest_flow, least) or 1.0
+
+
+def greatest(values: Flat) -> float:
+    """The greatest modulus."""
+    return float(max(values.max(), -values.min()))
+
+
+def nodewise_size(stencil: Stencil, change: Flat, solution: Flat, floors: Flat) -> float:
+    """The greatest change of any node, relative to the solution at that node or to its floor."""
+    # Floors come from a flow that drains into the pins. Those may lie behind a barrier, and the
+    # floors would then be far above any value of the solution.
+    cap = FLOOR * greatest(solution) if len(stencil.pins) else 1e300
+    return max(in_shares(_greatest_ratio, len(change), change, solution, floors, cap))
 
 
 @kernel
-def _greatest_ratio(change: Flat, solution: Flat, floor: Flat) -> float:
-    greatest = 0.0
-    for p in range(len(change)):
-        size = max(abs(solution[p]), floor[p])
-        if abs(change[p]) > greatest * size:
-            greatest = abs(change[p]) / size
-    return greatest
-
-
-def _floors(stencil: Stencil, load: Tensor, norms: krylov.Sizes, is_algebraic: bool) -> Tensor:
-    """The size at each node below which a relative error has no meaning.
-
-    Where sources of both signs cancel, the solution is near zero, and its error is measured
-    against the solution for |f|, of which one cycle gives the size. Far from every source that too
-    is near zero, so nothing is measured against less than the greatest value over the contrast.
-    """
-    if is_algebraic:
-        sizes = stencil.algebraic_cycle(load.abs()).abs_()
-    else:
-        sizes = stencil.geometric_cycle(load.abs(), norms).abs_()
-    return _FLOOR * sizes.maximum(sizes.amax(dim=1, keepdim=True) / stencil.contrast.ratio)
+def _greatest_ratio(
+    first: int, stop: int, change: Flat, solution: Flat, floors: Flat, cap: float
+) -> float:
+    found = 0.0
+    for p in range(at(first), at(stop)):
+        size = max(abs(solution[p]), min(floors[p], cap), 1e-300)
+        found = max(found, abs(change[p]) / size)
+    return found
 
 
 def _has_stalled(state: State) -> bool:
-    """Whether the geometric cycle converges too slowly for any of the samples."""
+    """Whether the geometric cycle converges too slowly."""
     changes, depth = state.changes, state.depth
     if depth < _FIRST_CHECK:
         return False
+    if state.problem.floors is not None and changes[-1] > _PLATEAU * changes[-3]:
+        return True
     if depth >= _LAST_GEOMETRIC_DEPTH:
         return True
     if depth >= _SECOND_CHECK:
         allowed = _SLOW_RATIO**depth
-    elif state.floors is not None:
+    elif state.problem.floors is not None:
         # With pockets, a slow start is seldom made up for, so only the first steps are forgiven.
         allowed = _SLOW_RATIO ** (1 + depth - _FIRST_CHECK)
     else:
         allowed = _SLOW_RATIO
-    return bool((changes[-1] > allowed * changes[0]).any())
+    return changes[-1] > allowed * changes[0]

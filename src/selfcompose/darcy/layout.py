@@ -3,9 +3,13 @@
 Every axis but the first is padded to an odd length, so every stride is odd. A node's neighbours
 along the axes then have flat indices of the other parity, which makes that parity the colour of
 red-black Gauss-Seidel.
+
+Parallel edges form a family, which is named by the step from an edge's first node to its second.
+A family's values are stored like those of the nodes, each at its edge's first node.
 """
 
 from functools import lru_cache
+from itertools import combinations
 from math import prod
 from typing import Any
 
@@ -38,3 +42,30 @@ def free_nodes(nodes: Shape) -> NDArray[np.bool_]:
     free = np.zeros(stored_shape(nodes), bool)
     free[tuple(slice(1, count - 1) for count in nodes)] = True
     return free.ravel()
+
+
+def edge_families(dims: int, diagonals: bool) -> list[Shape]:
+    """The steps along the axes, and then if asked those along the diagonals of each plane."""
+    steps = list(np.eye(dims, dtype=int))
+    if diagonals:
+        steps += [a + sign * b for a, b in combinations(steps, 2) for sign in (1, -1)]
+    return [tuple(step.tolist()) for step in steps]
+
+
+def as_grid(values: Flat, nodes: Shape, margin: int = 0) -> NDArray[Any]:
+    """A view with the grid's axes. A margin of 1 leaves out the boundary."""
+    stored = values.reshape(*values.shape[:-1], *stored_shape(nodes))
+    index: list[Any] = [..., *(slice(margin, count - margin) for count in nodes)]
+    return stored[*index]
+
+
+def as_flat(values: NDArray[Any], nodes: Shape, margin: int = 0) -> Flat:
+    """The inverse of `as_grid`, as a copy in double precision. All other nodes are zero."""
+    flat = np.zeros((*values.shape[: -len(nodes)], prod(stored_shape(nodes))))
+    as_grid(flat, nodes, margin)[...] = values
+    return flat
+
+
+def interior(values: NDArray[Any], dims: int) -> NDArray[Any]:
+    """A view of a grid's values without those of its boundary."""
+    return values[*[slice(None)] * (values.ndim - dims), *[slice(1, -1)] * dims]

@@ -10,22 +10,19 @@ stored point is an unknown, and the grid is padded with one layer of fixed nodes
 at a learned distance.
 """
 
-from functools import partial
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from selfcompose.core import loop
 from selfcompose.core.checks import require_everywhere
 from selfcompose.core.metrics import l2_norm
 from selfcompose.core.network import Network
-from selfcompose.darcy.adjoint import with_gradients
-from selfcompose.darcy.edges import edge_families, neighbour
-from selfcompose.darcy.iteration import DarcySolver, Problem, State
+from selfcompose.darcy.batched import BatchedSolver, States, Stencils
+from selfcompose.darcy.layout import edge_families
 from selfcompose.darcy.misfit import misfit
-from selfcompose.darcy.stencil import Stencil
 from selfcompose.operators.layers.convolution import Convolution, Readout
 
 # The next four were chosen by hand while training on the generated sets. Checkpoints do not store
@@ -48,13 +45,13 @@ _HOPELESS_ERROR = 0.6
 """A relative error before training that shows the data to obey another equation. It is a judgement:
 predicting zero gives 1, and the untrained stencil gives about 0.01 on the multiscale set."""
 
-_SOLVER = DarcySolver(checked=False)
+_SOLVER = BatchedSolver()
 
 
 class Medium(NamedTuple):
     """The context of `LearnedDarcy`. Its fields are on the padded grid."""
 
-    stencil: Stencil
+    stencils: Stencils
     source_weights: Tensor
     """They multiply the source. Shaped (map, 1, *nodes)."""
     slope_weights: Tensor
@@ -63,13 +60,7 @@ class Medium(NamedTuple):
     """The precision in which solutions are returned."""
 
 
-class LearnedState(NamedTuple):
-    load: Tensor
-    """The weighted source. Gradients flow to it."""
-    solver: State
-
-
-class LearnedDarcy(Network[Medium, LearnedState]):
+class LearnedDarcy(Network[Medium, States]):
     """Darcy flow on a stencil that a network predicts from the coefficient.
 
     Args:
@@ -111,34 +102,32 @@ class LearnedDarcy(Network[Medium, LearnedState]):
         outputs = (_OUTPUT_SCALE * self.net(self._features(a, is_stored))).contiguous()
         log_factors, slope_weights, source_change = outputs.split(self.output_channels, dim=1)
 
-        means = torch.cat([a + neighbour(a, step) for step in self.families], dim=1) / 2
+        means = torch.cat([a + _neighbour(a, step) for step in self.families], dim=1) / 2
         learned = (_LARGEST_LOG * torch.tanh(log_factors / _LARGEST_LOG)).exp()
         walls = self.walls * self.wall_change.exp()
         conductances = means * (self._uniform_conductances(is_stored, walls) * learned)
         return Medium(
-            Stencil.set_up(conductances),
+            Stencils.set_up(conductances, self.families),
             source_weights=1 + source_change,
             slope_weights=slope_weights * _wall_damping(is_stored, walls),
             dtype=torch.promote_types(coefficient.dtype, self.dtype),
         )
 
-    def start(self, medium: Medium, source: Tensor | None) -> LearnedState:
+    def start(self, medium: Medium, source: Tensor | None) -> States:
         load = medium.source_weights
         if source is not None:
             source = _padded(self.units.source.normalise(source, self.dtype))
             load = source * load.repeat_interleave(len(source) // len(load), dim=0)
-        return LearnedState(load, _SOLVER.start(medium.stencil, Problem(load)))
+        return _SOLVER.start(medium.stencils, load)
 
-    def step(self, medium: Medium, state: LearnedState) -> LearnedState:
-        return LearnedState(state.load, _SOLVER.step(medium.stencil, state.solver))
+    def step(self, medium: Medium, state: States) -> States:
+        return _SOLVER.step(medium.stencils, state)
 
-    def read(self, medium: Medium, state: LearnedState) -> Tensor:
-        stencil, weights = medium.stencil, medium.slope_weights
-        solve_adjoint = partial(_solve_to_depth, stencil, state.solver.depth)
-        u = with_gradients(_SOLVER.read(stencil, state.solver), stencil, state.load, solve_adjoint)
+    def read(self, medium: Medium, state: States) -> Tensor:
+        u, weights = _SOLVER.read(medium.stencils, state), medium.slope_weights
         # The fine solution at a point differs from the coarse one by a multiple of the local
         # gradient, like the first-order corrector of homogenisation theory.
-        slopes = torch.cat([neighbour(u, step) - u for step in self.sides], dim=1)
+        slopes = torch.cat([_neighbour(u, step) - u for step in self.sides], dim=1)
         weights = weights.repeat_interleave(len(u) // len(weights), dim=0)
         u = u + (weights * slopes).sum(dim=1, keepdim=True)
         stored_points = u[:, :, *[slice(1, -1)] * (u.ndim - 2)]
@@ -179,7 +168,7 @@ class LearnedDarcy(Network[Medium, LearnedState]):
         Slopes of the logarithm make the corrections independent of the coefficient's scale.
         """
         log = a.log().to(self.dtype)
-        slopes = [(neighbour(log, step) - log) * is_stored for step in self.families[: a.ndim - 2]]
+        slopes = [(_neighbour(log, step) - log) * is_stored for step in self.families[: a.ndim - 2]]
         channels = [field[:, 0] for field in (*slopes, 1 - is_stored.expand_as(log))]
         # Convolutions on the CPU are fastest when the channels are the last axis in memory.
         return torch.stack(channels, dim=-1).movedim(-1, 1)
@@ -199,7 +188,7 @@ class LearnedDarcy(Network[Medium, LearnedState]):
             families.append(_along_axis(along, axis, dims).expand_as(is_stored))
         # No diagonal reaches a wall.
         for step in self.families[dims:]:
-            families.append(diagonal * is_stored * neighbour(is_stored, step))
+            families.append(diagonal * is_stored * _neighbour(is_stored, step))
         return torch.cat(families, dim=1)
 
 
@@ -236,5 +225,7 @@ def _padded(fields: Tensor, mode: str = "constant") -> Tensor:
     return functional.pad(fields, [1, 1] * (fields.ndim - 2), mode)
 
 
-def _solve_to_depth(stencil: Stencil, depth: int, source: Tensor) -> Tensor:
-    return _SOLVER.read(stencil, loop.state_at(_SOLVER, stencil, Problem(source), depth))
+def _neighbour(fields: Tensor, step: Sequence[int]) -> Tensor:
+    """Each node's value one step on. It wraps around, but only from one fixed node to another."""
+    axes = [axis - len(step) for axis, offset in enumerate(step) if offset]
+    return fields.roll([-step[axis] for axis in axes], axes)

@@ -7,15 +7,31 @@ reads consecutive values and is vectorised.
 """
 
 from functools import lru_cache, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba.extending import overload
 
+from selfcompose.core.compiled import kernel
 from selfcompose.darcy.layout import Flat, Shape, free_nodes, stored_shape, strides_of
 
 _SWEEPS = 2
 """Red-black Gauss-Seidel sweeps before and after each coarse correction. It was set by trial, for
 the least time to an error of 1e-6 on the coefficients of benchmarks/darcy_solve.py."""
+
+TASK_NODES = 2**13
+"""In one task of `tasks.py`. They take some microseconds, far more than handing out the task."""
+
+
+class Halving(NamedTuple):
+    """What decides the levels."""
+
+    nodes: Shape
+    """The finest grid."""
+    axes: Shape
+    """Those to halve, in turn."""
+    unsmoothed: int
+    """The number of the first coarse levels, which are the largest, that get no sweeps."""
 
 
 class Levels(NamedTuple):
@@ -33,6 +49,56 @@ class Levels(NamedTuple):
     """Whether each node is an unknown."""
     fine_places: Flat
     """Where each node of a coarse level is stored on the level above it."""
+
+
+def colour_range(levels: Levels, level: int, colour: int) -> tuple[int, int]:
+    """Where a level's even (0) or odd (1) nodes are stored."""
+    start, stop = levels.starts[level : level + 2].tolist()
+    odd_start = (start + stop + 1) // 2
+    return (odd_start, stop) if colour else (start, odd_start)
+
+
+@kernel
+def place_behind(p: Any, stride: int, start: int, stop: int) -> int:
+    """The place of the node one step behind `p`, on the level stored from `start` to `stop`.
+
+    That node has the other colour, so it lies in the level's other half. The node ahead of `p` is
+    `stride` places after it.
+    """
+    size = stop - start
+    is_even = 2 * p < start + stop
+    return p + (((size if is_even else -size) - stride) >> 1)
+
+
+@kernel
+def inner_part(levels: Levels, level: int, first: int, last: int) -> tuple[int, int, int]:
+    """Prepare a loop that can be vectorised, over a range of places of one colour.
+
+    Returns:
+        The range without the first and last layers along axis 0. Those are fixed, and skipping
+        them keeps reads in bounds. And then the n for which `place_behind` is
+        p + (n - stride) // 2.
+    """
+    start, size = levels.starts[level], levels.starts[level + 1] - levels.starts[level]
+    colour, layer = first > start + size // 2, levels.strides[level, 0]
+    lowest = start + colour * (size // 2 + 1) + layer // 2 + 1
+    return max(first, lowest), min(last, lowest + size // 2 - layer), size * (1 - 2 * colour)
+
+
+def strides_on(levels: Levels, level: int, nodes: Shape) -> Shape:
+    """A level's strides as a tuple, since numba unrolls loops over tuples but not over arrays."""
+    return tuple(levels.strides[level])
+
+
+@overload(strides_on, strict=False)
+def _compile_strides_on(levels: Any, level: int, nodes: Any) -> Any:
+    if len(nodes) == 2:
+        return lambda levels, level, nodes: (levels.strides[level, 0], levels.strides[level, 1])
+    return lambda levels, level, nodes: (
+        levels.strides[level, 0],
+        levels.strides[level, 1],
+        levels.strides[level, 2],
+    )
 
 
 def order_of_halving(nodes: Shape, strengths: Flat) -> Shape:
@@ -55,8 +121,8 @@ def order_of_halving(nodes: Shape, strengths: Flat) -> Shape:
 
 
 @lru_cache(maxsize=16)
-def levels_of(nodes: Shape, halved_axes: Shape) -> Levels:
-    """The levels that halving these axes in turn gives."""
+def levels_of(halving: Halving) -> Levels:
+    nodes, halved_axes, unsmoothed = halving
     grids, starts = [nodes], [0, len(free_nodes(nodes)) | 1]
     fine_places = [np.zeros(starts[1], np.uint32)]
     for axis in halved_axes:
@@ -66,8 +132,7 @@ def levels_of(nodes: Shape, halved_axes: Shape) -> Levels:
         fine_places.append(_by_colour(fine_start + (kept + kept % 2 * fine_size) // 2))
         grids.append(coarse)
         starts.append(starts[-1] + len(fine_places[-1]))
-    # The first coarse levels, on which some axis is still whole, are too large to repay smoothing.
-    sweeps = [0 if 0 < level < len(nodes) else _SWEEPS for level in range(len(halved_axes))]
+    sweeps = [0 if 0 < level <= unsmoothed else _SWEEPS for level in range(len(halved_axes))]
     return Levels(
         starts=np.array(starts),
         strides=np.array([strides_of(grid) for grid in grids]),

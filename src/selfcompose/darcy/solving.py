@@ -1,100 +1,105 @@
-"""`solve`: Darcy flow on the unit square or cube, for arrays and for files."""
+"""`solve`: Darcy flow on nodes or on cells, for arrays and for files."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
-from math import prod
+import os
+import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import torch
-from numpy.typing import DTypeLike, NDArray
-from torch import Tensor
+from numpy.typing import ArrayLike
 
-from selfcompose.core.checks import Rule, require_everywhere
 from selfcompose.core.errors import InputError, keyword
 from selfcompose.core.progress import Progress, silent
-from selfcompose.core.tensors import Field, to_tensor
-from selfcompose.darcy.plain import Batch, PlainMedia
+from selfcompose.core.quantities import Quantity
+from selfcompose.core.threads import in_parallel
+from selfcompose.darcy.answer import PullBack
+from selfcompose.darcy.boundary import Boundary
+from selfcompose.darcy.cell_job import CellJob
+from selfcompose.darcy.jobs import Job, Sources, answers
+from selfcompose.darcy.node_job import NodeJob
+from selfcompose.darcy.solved import Solved
+from selfcompose.io.arrays import Values
 from selfcompose.io.files import PathLike, require_new
-from selfcompose.io.maps import COEFFICIENT_KEYS, SOURCE_KEYS, Maps, open_maps
-from selfcompose.io.reading import Data, require_not_an_input
-from selfcompose.io.writing import open_writer
+from selfcompose.io.formats import as_numpy
+from selfcompose.io.maps import COEFFICIENT_KEYS, open_maps
+from selfcompose.io.reading import require_not_an_input
+from selfcompose.io.writing import Writer, open_writer
 
 _TOLERANCES = (1e-12, 0.5)
 """The tightest that double precision can honour on large grids, and the loosest of any use."""
 
-_BATCH_POINTS = 2**17
-"""Small maps are solved together, up to so many nodes, so that they share Python's overhead. A
-vector of that size takes 1 MB, and still fits a processor's cache."""
-
-type _Reader = Callable[[slice], Tensor]
-"""Gives some maps of a stack, shaped (map, 1, *nodes)."""
-
-
-@dataclass(frozen=True, repr=False)
-class Solved:
-    """What `solve` returns. `np.asarray` of it gives the solution.
-
-    Attributes:
-        solution: In double precision. It is shaped like the coefficient, or like the source if one
-            coefficient was given a stack of sources.
-        depth: The number of compositions that the slowest map took.
-        residual: The greatest norm of a residual, relative to that of its source.
-        dims: The number of axes that were taken to be space.
-        assumed: How the arrays were read, in words.
-    """
-
-    solution: Tensor
-    depth: int
-    residual: float
-    dims: int
-    assumed: str
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.array(self.solution.numpy(force=True), dtype, copy=copy)
-
-    def __repr__(self) -> str:
-        return f"Solved({self.assumed}; depth {self.depth}, residual {self.residual:.2g})"
-
 
 def solve(
-    coefficient: Field,
-    source: Field = 1.0,
-    *,
+    coefficient: ArrayLike | PathLike,
+    source: ArrayLike | PathLike | None = None,
     tolerance: float = 1e-6,
-    mean: Literal["arithmetic", "harmonic"] = "arithmetic",
+    mean: Literal["arithmetic", "harmonic"] | None = None,
     dims: int | None = None,
+    *,
+    cells: bool = False,
+    spacing: Quantity | Sequence[Quantity] | None = None,
+    boundary: Boundary | None = None,
+    effective: bool = False,
+    key: str | Sequence[str] | None = None,
+    output: PathLike | None = None,
     picture: PathLike | None = None,
+    overwrite: bool = False,
+    progress: Progress = silent,
 ) -> Solved:
-    """Solve -div(a grad u) = f on the unit square or cube, with u = 0 on the boundary.
+    """Solve Darcy's equation, -div(a grad u) = f, in two or three dimensions.
 
-    The result is differentiable in the coefficient and the source, at the cost of one more solve.
-    It uses no learned weights.
+    By default the values lie at the nodes of the unit square or cube, and u = 0 on its boundary.
+    With `cells`, they are the averages of cells of any size, and each side has its own condition.
+
+    If the coefficient or the source is a tensor that requires gradients, all results are
+    differentiable in it, at the cost of one more solve. No learned weights are used.
 
     Args:
-        coefficient: a, positive and in any unit, at the nodes of a uniform grid that includes the
-            boundary. One map is shaped (x, y) or (x, y, z), and a stack of them (map, *nodes).
-        source: f, in the unit of a times u: a number, one map, or a stack with one map for each
-            coefficient. A single coefficient takes a stack of any length, and is set up only once.
+        coefficient: a, in any unit, as an array, a tensor or a file. One map is shaped (x, y) or
+            (x, y, z). On nodes it is positive, and may be a stack (map, *nodes). On cells, 0 marks
+            an inactive cell, and the shape (axis, *cells) gives a permeability for each axis.
+        source: f, the inflow per volume: a number, one map, a stack of them, or a file. A stack has
+            one map for each coefficient. A single coefficient takes a stack of any length, and is
+            set up only once. By default it is 1 on nodes, and 0 on cells.
         tolerance: On the relative L2 error against the exact solution of the discrete equations,
-            from 1e-12 to 0.5. It also holds inside each region that barriers cut off.
-        mean: How an edge's conductance follows from the coefficient at its two ends. `harmonic`
-            suits layers and thin barriers.
-        dims: The number of axes of one map, 2 or 3. By default it is 2, so an array of three axes
-            is a stack of 2D maps. One whose shape suggests a volume is refused until you say.
-        picture: An image file in which to draw the first coefficient, source and solution.
+            from 1e-12 to 0.5. It also holds inside each region that barriers cut off. On cells it
+            also bounds each cell's imbalance, relative to the greatest flow through a face.
+        mean: How an edge's conductance follows from the coefficient at its two ends. On nodes it
+            is `arithmetic` by default, and `harmonic` suits layers and thin barriers. On cells it
+            is always harmonic.
+        dims: The number of axes of one map, 2 or 3. On nodes it is 2 by default, so an array of
+            three axes is a stack of 2D maps; one whose shape suggests a volume is refused until
+            you say. On cells it follows from the spacing or from the shape.
+        cells: Whether the values are those of cells. The next three options need it.
+        spacing: A cell's length, or its length along each axis: numbers in metres, or text like
+            "6m,3m". By default it is 1.
+        boundary: The conditions on the sides, like `{"x-": 1, "x+": 0, "y-": "flux:2"}` or
+            `["x-=1", "x+=0"]`. x, y and z are the array's axes in order, and an axis alone names
+            both of its sides. A condition is a pressure, "flux:F" for an inflow of F per area,
+            "sealed", "periodic", or "periodic:D" for a pressure that drops by D in each period.
+            A side that is not named is sealed.
+        effective: Whether to find the effective permeability along each axis. The pressures and
+            fluxes are then a stack, of those for a drop of 1 along each axis.
+        key: The coefficient's key, if its file holds several arrays. On cells, a list names one
+            array for each axis.
+        output: A file to write the results to, one at a time, so that any number fits. The maps
+            are then not kept in memory. A `.npy` file holds the solution alone.
+        picture: An image file in which to draw the first solution, on cells with its streamlines.
+        overwrite: Whether `output`, and with it `picture`, may replace a file.
+        progress: Called with the share that is done, and a short status.
 
     Returns:
-        The solution, the depth and residual that were reached, and how the arrays were read.
+        The results, the depth and residual that were reached, and how the input was read.
 
     Raises:
-        InputError: If the shapes do not match, or a value is not allowed.
+        InputError: If the shapes do not match, a value is not allowed, or the sources in a sealed
+            region do not add up to zero.
         ConvergenceError: If the tolerance cannot be reached.
 
     Example:
         ```python
+        import numpy as np
         import torch
 
         import selfcompose
@@ -104,157 +109,120 @@ def solve(
         print(solved)
         solved.solution.square().sum().backward()
         assert a.grad.shape == (65, 65)
+
+        layers = np.ones((40, 1)) * np.tile([1.0, 100.0], 10)
+        solved = selfcompose.solve(layers, cells=True, spacing="6m,3m", effective=True)
+        assert np.allclose(solved.arrays["effective"], [101 / 2, 2 / 1.01])
         ```
     """
-    a = to_tensor(coefficient, coefficient.device if isinstance(coefficient, Tensor) else "cpu")
-    f = to_tensor(source, a.device)
-    maps = open_maps({"coefficient": a}, (), None, dims)
-    sources = open_maps({"source": f}, (), None, len(maps.grid)) if f.ndim else None
-    require_everywhere("the coefficient", a.detach(), "positive and finite")
-    require_everywhere("the source", f.detach(), "finite")
-    # The maps only describe the shapes. The values come from the tensors, to keep their gradients.
-    a_stack = a.reshape(-1, 1, *maps.grid)
-    f_stack = f.reshape(-1, 1, *maps.grid) if f.ndim else f.expand(1, 1, *maps.grid)
-    job = _Job(maps, sources, a_stack.__getitem__, f_stack.__getitem__)
-    batches = [batch for _, batch in job.run(tolerance, mean, picture)]
-    solution = torch.cat([batch.solution for batch in batches])
-    return Solved(
-        solution.view(a.shape if job.count == len(maps) and a.ndim >= f.ndim else f.shape),
-        max(batch.depth for batch in batches),
-        max(batch.residual for batch in batches),
-        len(maps.grid),
-        job.describe(),
-    )
-
-
-def solve_files(
-    coefficient: Data,
-    output: PathLike,
-    source: Data | None = None,
-    *,
-    tolerance: float = 1e-6,
-    mean: str = "arithmetic",
-    dims: int | None = None,
-    key: str | None = None,
-    picture: PathLike | None = None,
-    overwrite: bool = False,
-    progress: Progress = silent,
-) -> dict[str, Any]:
-    """`solve` for the command line. Maps are read and written in batches, so any number fits.
-
-    The output holds the solutions under `sol`, and notes `dims` and `separate_maps`.
-
-    Returns:
-        The figures to report.
-    """
+    if not _TOLERANCES[0] <= tolerance <= _TOLERANCES[1]:
+        raise InputError(
+            f"{keyword('tolerance')} must lie between {_TOLERANCES[0]} and {_TOLERANCES[1]}"
+        )
     for path in (output, picture):
         require_not_an_input(path, coefficient, source)
-    if picture is not None:
+    if output is not None and picture is not None:
         require_new(Path(picture), overwrite)
-    maps = open_maps(coefficient, COEFFICIENT_KEYS, key, dims)
-    sources = None if source is None else open_maps(source, SOURCE_KEYS, None, len(maps.grid))
-    job = _Job(
-        maps,
-        sources,
-        partial(_read, maps, "positive and finite"),
-        partial(_read, sources, "finite") if sources else lambda _: torch.ones(1, 1, *maps.grid),
-    )
-    is_stack = not maps.single or (sources is not None and not sources.single)
-    depth, residual = 0, 0.0
+    a, keys = _as_data("coefficient", coefficient), [key] if isinstance(key, str) else key or []
+    f = None if source is None else _as_data("source", source)
+    job: Job
+    if cells:
+        if (mean or "harmonic").lower() != "harmonic":
+            raise InputError(
+                f"cells take the harmonic mean on each face; leave out {keyword('mean')}"
+            )
+        if effective and output is not None and Path(output).suffix.lower() == ".npy":
+            raise InputError(f"{output} could hold only the pressures; write to a .h5 or .npz file")
+        job = CellJob(a, keys, f, spacing, boundary, effective, dims)
+    else:
+        options = {"spacing": spacing, "boundary": boundary, "effective": effective or None}
+        if unused := [keyword(name) for name, value in options.items() if value is not None]:
+            raise InputError(f"{unused[0]} applies only to cells; pass {keyword('cells', True)}")
+        if len(keys) > 1:
+            raise InputError(f"one {keyword('key')} for each axis needs {keyword('cells', True)}")
+        maps = open_maps(a, COEFFICIENT_KEYS, keys[0] if keys else None, dims)
+        job = NodeJob(
+            maps, Sources(np.ones(()) if f is None else f, maps.grid), mean or "arithmetic"
+        )
+
+    torch = sys.modules.get("torch")
+    tensors = [x for x in (coefficient, source) if torch and isinstance(x, torch.Tensor)]
+    needs_gradients = torch and torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
+    if needs_gradients and output is not None:
+        raise InputError(f"results in a file have no gradients; leave out {keyword('output')}")
+    pull_backs: list[PullBack] | None = [] if needs_gradients else None
     with open_writer(output, "sol", overwrite) as writer:
-        store = writer.create("sol", (job.count, *maps.grid) if is_stack else maps.grid, np.float64)
-        writer.note("dims", len(maps.grid))
-        writer.note("separate_maps", len(maps))
-        for rows, batch in job.run(tolerance, mean, picture):
-            values = batch.solution[:, 0].numpy()
-            store[rows if is_stack else ...] = values if is_stack else values[0]
-            depth, residual = max(depth, batch.depth), max(residual, batch.residual)
-            progress(rows.stop / job.count, "")
-    return {
-        "assumed": job.describe(),
-        "dims": len(maps.grid),
-        "samples": job.count,
-        "depth": depth,
-        "residual": residual,
+        solved = _run(job, tolerance, writer, output is None, pull_backs, picture, progress)
+    if tensors:
+        from selfcompose.darcy.autograd import with_gradients
+
+        def backward(gradients: Mapping[str, Values]) -> list[Values]:
+            return _gradients(job, pull_backs or [], gradients)
+
+        inputs = [coefficient, source] if needs_gradients else []
+        solved._tensors = with_gradients(solved.arrays, inputs, backward, tensors[0].device)
+    return solved
+
+
+def _as_data(name: str, given: Any) -> Any:
+    """A file as it is, a number as an array of no axes, and any other array under its name."""
+    if isinstance(given, str | os.PathLike):
+        return given
+    values = as_numpy(given, f"the {name}")
+    return values if name == "source" and not values.ndim else {name: values}
+
+
+def _run(
+    job: Job,
+    tolerance: float,
+    writer: Writer,
+    is_in_memory: bool,
+    pull_backs: list[PullBack] | None,
+    picture: PathLike | None,
+    progress: Progress,
+) -> Solved:
+    """Solve and store each row. If `pull_backs` is a list, each row's is added to it."""
+    stores: dict[str, Any] = {}
+    depth, residual, effective = 0, 0.0, []
+    for number, (row, answer) in enumerate(answers(job, tolerance)):
+        for key, values in answer.arrays.items():
+            if key not in stores:
+                stores[key] = writer.create(key, (*job.lead, *values.shape), np.float64)
+            stores[key][(number, *[0] * len(job.lead[1:])) if job.lead else ...] = values
+        if "effective" in answer.arrays:
+            effective.append(answer.arrays["effective"])
+        if pull_backs is not None:
+            pull_backs.append(answer.pull_back)
+        if number == 0 and picture is not None:
+            # Imported here because matplotlib is slow to load.
+            from selfcompose.darcy.pictures import draw
+
+            draw(Path(picture), row, answer, job.spacing)
+        depth, residual = max(depth, answer.depth), max(residual, answer.residual)
+        progress((number + 1) / job.count, "")
+    writer.note("dims", len(job.grid))
+    writer.note("separate_maps", job.maps)
+    if job.spacing:
+        writer.put("spacing", np.array(job.spacing))
+    arrays = stores if is_in_memory else {"effective": np.array(effective)} if effective else {}
+    return Solved(arrays, depth, residual, len(job.grid), job.count, job.describe())
+
+
+def _gradients(
+    job: Job, pull_backs: Sequence[PullBack], gradients: Mapping[str, Values]
+) -> list[Values]:
+    """In the coefficient and in the source. One that served several rows gets their sum."""
+    by_row = {
+        key: values.reshape(job.count, *values.shape[len(job.lead) :])
+        for key, values in gradients.items()
     }
-
-
-def _read(maps: Maps, rule: Rule, rows: slice) -> Tensor:
-    """Some maps of a file. One that breaks the rule is refused by its name."""
-    fields = []
-    for row in range(len(maps))[rows]:
-        fields.append(to_tensor(maps.read(row)))
-        require_everywhere(maps.name(row), fields[-1], rule)
-    return torch.stack(fields)[:, None]
-
-
-@dataclass(frozen=True)
-class _Job:
-    """Coefficients and sources to pair up. A lone one of either serves all of the other."""
-
-    maps: Maps
-    sources: Maps | None
-    """None for a constant."""
-    read_coefficients: _Reader
-    read_sources: _Reader
-
-    def __post_init__(self) -> None:
-        maps, sources = self.maps, self.sources
-        if sources is None:
-            return
-        counts_match = len(maps) == len(sources) or 1 in (len(maps), len(sources))
-        if sources.grid != maps.grid or not counts_match:
-            allowed = "a stack of them" if len(maps) == 1 else f"one for each in {maps.array}"
-            raise InputError(
-                f"{sources.array} has shape {(*sources.lead, *sources.grid)}, but must be one map "
-                f"of {maps.grid}, or {allowed} along its first axis"
-            )
-
-    @property
-    def source_count(self) -> int:
-        return 1 if self.sources is None else len(self.sources)
-
-    @property
-    def count(self) -> int:
-        """The number of solutions."""
-        return max(len(self.maps), self.source_count)
-
-    def describe(self) -> str:
-        """How the arrays were read. A stack could also have meant a volume, or one map an axis."""
-        maps, dims = len(self.maps), len(self.maps.grid)
-        nodes = " x ".join(map(str, self.maps.grid)) + " nodes"
-        if maps == 1:
-            sources = f", with {self.count} separate sources" if self.count > 1 else ""
-            return f"one {dims}D map of {nodes}{sources}"
-        text = f"a stack of {maps} separate {dims}D maps of {nodes}"
-        if maps == dims:
-            text += ", not one coefficient for each axis"
-        if dims == 2 and maps > 2:
-            text += f", not one volume (for that, pass {keyword('dims', 3)})"
-        return text
-
-    def run(
-        self, tolerance: float, mean: str, picture: PathLike | None
-    ) -> Iterator[tuple[slice, Batch]]:
-        """Yield the solutions batch by batch, each with its rows in the whole stack."""
-        if not _TOLERANCES[0] <= tolerance <= _TOLERANCES[1]:
-            raise InputError(
-                f"{keyword('tolerance')} must lie between {_TOLERANCES[0]} and {_TOLERANCES[1]}"
-            )
-        if mean.lower() not in ("arithmetic", "harmonic"):
-            raise InputError(f"{keyword('mean')} is arithmetic or harmonic, not '{mean}'")
-        size = max(torch.get_num_threads(), _BATCH_POINTS // prod(self.maps.grid))
-        for start in range(0, self.count, size):
-            rows = slice(start, min(start + size, self.count))
-            if start == 0 or len(self.maps) > 1:
-                a = self.read_coefficients(rows)
-                media = PlainMedia.set_up(a, harmonic=mean.lower() == "harmonic")
-            if start == 0 or self.source_count > 1:
-                f = self.read_sources(rows)
-            batch = media.solve(f.expand(rows.stop - start, *f.shape[1:]), tolerance)
-            if start == 0 and picture is not None:
-                # Imported here because matplotlib is slow to load.
-                from selfcompose.darcy.pictures import draw_solution
-
-                draw_solution(Path(picture), a[0, 0], f[0, 0], batch.solution[0, 0])
-            yield rows, batch
+    found = in_parallel(
+        lambda row: pull_backs[row]({key: values[row] for key, values in by_row.items()}),
+        range(job.count),
+    )
+    by_coefficient, by_source = (np.array(each) for each in zip(*found, strict=True))
+    if job.sources.array is None:
+        by_source = np.array(by_source.sum())
+    elif len(job.sources) == 1:
+        by_source = by_source.sum(axis=0)
+    return [by_coefficient.sum(axis=0) if job.maps == 1 else by_coefficient, by_source]

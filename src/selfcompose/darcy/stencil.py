@@ -1,140 +1,110 @@
-"""The context of a Darcy solve: discrete operators, and the multigrid cycles that invert them."""
+"""The context of a Darcy solve: a discrete operator, and the multigrid cycles that invert it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from threading import Lock
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional
 
-from selfcompose.core.compiled import kernel
-from selfcompose.core.threads import in_parallel
-from selfcompose.darcy.contrast import Contrast, contrast_of
-from selfcompose.darcy.edges import edge_families
-from selfcompose.darcy.layout import Flat, Shape, at, free_nodes, stored_shape, strides_of
+from selfcompose.darcy import flows
+from selfcompose.darcy.algebraic import AlgebraicMultigrid
+from selfcompose.darcy.contrast import contrast_of
+from selfcompose.darcy.layout import Flat, Shape, free_nodes, strides_of
 from selfcompose.darcy.multigrid import Multigrid
+from selfcompose.darcy.tasks import in_shares
 
-if TYPE_CHECKING:
-    from selfcompose.darcy.aggregation import Aggregation
+type Cycle = Callable[[Flat, float, Flat], None]
+"""Given a right-hand side and its norm, writes an approximate solution to its last argument. That
+must be zero at the fixed nodes already."""
 
-_SINGLE_PRECISION_CONTRAST = 1e5
-"""Below this ratio of conductances, the geometric cycle runs in single precision. Of that format's
-seven digits, the weakest edge at a node then keeps two, which is enough for a preconditioner."""
-
-_BLOCK = 1024
-"""Nodes that `_outflow` treats at a time. Their 8 kB of results stay in the first-level cache."""
+_NO_PINS = np.empty(0, int)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Stencil:
-    """A batch of conservative operators on one grid, whose boundary nodes are fixed at zero.
+    """A conservative operator on a grid, whose fixed nodes are held at zero.
 
-    An operator gives the net flow out of each node, the sum of `c * (u - u_neighbour)` over its
-    edges. Vectors are the rows of a matrix, on the CPU, in double precision and in the layout of
-    `layout.py`. Each operator may have several rows, which then lie next to each other.
+    The operator gives the net flow out of each node, the sum of `c * (u - u_neighbour)` over its
+    edges. Vectors are in double precision, and in the layout of `layout.py`. Solving never changes
+    the operator, so it serves any number of sources and threads.
 
-    Solving never changes a stencil, so one serves any number of sources and threads.
+    Args:
+        edges: The conductances, shaped (family, node).
+        nodes: The grid's shape. The nodes of its boundary are fixed.
+        families: Each family's step. Those along the axes come first.
+        active: The nodes that have an equation, if the grid has holes or periodic sides. Only the
+            algebraic cycle can follow those. By default it is all but the boundary.
+        pins: Active nodes to fix, one in each cluster that has no edge to the boundary.
+        adapts: See `Multigrid`.
     """
 
-    conductances: Tensor
-    """As they were given, shaped (operator, family, *nodes). Gradients flow to them."""
-    families: list[Shape]
-    flat: Flat
-    """The conductances again, shaped (operator, family, node)."""
-    multigrids: tuple[Multigrid, ...]
-    contrast: Contrast
-    """The worst of all the operators."""
-
-    @classmethod
-    def set_up(cls, conductances: Tensor) -> Stencil:
-        """Build the geometric cycles. `edges.py` describes the conductances."""
-        nodes = tuple(conductances.shape[2:])
-        families = edge_families(len(nodes), diagonals=conductances.shape[1] > len(nodes))
-        flat = _flatten(conductances).numpy()
-        built = in_parallel(partial(_multigrid, nodes, families), list(flat))
-        multigrids, contrasts = zip(*built, strict=True)
-        least, ratios, jumps = zip(*contrasts, strict=True)
-        worst = Contrast(min(least), max(ratios), max(jumps))
-        return cls(conductances, families, flat, multigrids, worst)
+    def __init__(
+        self,
+        edges: Flat,
+        nodes: Shape,
+        families: list[Shape],
+        active: Flat | None = None,
+        pins: Flat = _NO_PINS,
+        adapts: bool = True,
+    ) -> None:
+        self.edges, self.nodes, self.families, self.pins = edges, nodes, families, pins
+        self.offsets = np.array(families) @ strides_of(nodes)
+        self.is_regular = active is None
+        self.free = free_nodes(nodes) if active is None else active
+        self._axis_edges = _along_axes(nodes, families, edges) if self.is_regular else edges
+        offsets = self.offsets[: len(self._axis_edges)]
+        self.contrast = contrast_of(self._axis_edges, offsets, self.free)
+        self._adapts = adapts
+        if len(pins):
+            self.free = self.free.copy()
+            self.free[pins] = False
+        self._multigrids: dict[bool, Multigrid | AlgebraicMultigrid] = {}
+        self._lock = Lock()
 
     @property
-    def nodes(self) -> Shape:
-        """The grid's shape."""
-        return tuple(self.conductances.shape[2:])
+    def may_have_pockets(self) -> bool:
+        """Between holes, a narrow throat can cut a region off as a barrier does."""
+        return self.contrast.may_have_pockets or not self.is_regular
 
-    def to_rows(self, fields: Tensor) -> Tensor:
-        """From fields shaped (sample, 1, *nodes) to vectors, which are zero at fixed nodes."""
-        return _flatten(fields)[:, 0] * torch.from_numpy(free_nodes(self.nodes))
+    def apply(self, u: Flat, out: Flat) -> float:
+        """Write the image of `u` to `out`, and return their inner product."""
+        return sum(in_shares(flows.outflow, len(u), self.edges, self.offsets, self.free, u, out))
 
-    def to_fields(self, rows: Tensor) -> Tensor:
-        """A view of vectors as fields, shaped (sample, 1, *nodes)."""
-        return rows.view(-1, 1, *stored_shape(self.nodes))[:, :, *map(slice, self.nodes)]
+    def add_flows(self, u: Flat, earlier: Flat, keep: bool = True) -> float:
+        """The greatest of the flows of `u` plus `earlier`. With `keep`, the sums replace those."""
+        return max(in_shares(flows.add_flows, len(u), self.edges, self.offsets, u, earlier, keep))
 
-    def apply(self, rows: Tensor) -> Tensor:
-        """Each vector's image under its operator."""
-        offsets, free = self._offsets, free_nodes(self.nodes)
+    def imbalance(self, source: Flat, edge_flows: Flat) -> Flat:
+        """The source less the net outflow, at the free nodes and the pins."""
+        out = np.empty_like(source)
+        in_shares(flows.imbalance, len(source), self.offsets, source, edge_flows, out)
+        at_pins = out[self.pins]
+        out *= self.free
+        out[self.pins] = at_pins
+        return out
 
-        def fill(operator: int, _: int, vector: Flat, out: Flat) -> None:
-            _outflow(self.flat[operator], offsets, free, vector, out)
+    def cycle(self, algebraic: bool) -> Cycle:
+        """A cycle with its own workspace, for one solve. Its levels are built on first use."""
+        with self._lock:
+            if algebraic not in self._multigrids:
+                self._multigrids[algebraic] = (
+                    AlgebraicMultigrid(self.edges, self.offsets, self.free)
+                    if algebraic
+                    else Multigrid(self._axis_edges, self.nodes, self.contrast, self._adapts)
+                )
+        multigrid = self._multigrids[algebraic]
+        workspace = multigrid.workspace()
 
-        return self._for_each_row(rows, fill)
+        def cycle(load: Flat, norm: float, out: Flat) -> None:
+            multigrid.cycle(load, norm, out, workspace)
 
-    def geometric_cycle(self, rows: Tensor, norms: Flat) -> Tensor:
-        """Approximate solutions by the fast cycle, for right-hand sides with these norms."""
+        def pinned_cycle(load: Flat, norm: float, out: Flat) -> None:
+            # Coarse grids cannot hold a pin. But a pin is the same as a sink that takes up the
+            # whole load, with the solution then shifted to be zero there.
+            load[self.pins] = -load.sum()
+            cycle(load, norm, out)
+            load[self.pins] = 0
+            np.subtract(out, out[self.pins], out=out, where=free_nodes(self.nodes))
 
-        def fill(operator: int, row: int, vector: Flat, out: Flat) -> None:
-            self.multigrids[operator].cycle(vector, norms[row], out)
-
-        return self._for_each_row(rows, fill)
-
-    def algebraic_cycle(self, rows: Tensor) -> Tensor:
-        """Approximate solutions by the cycle that copes with any channel or barrier."""
-        aggregations, free = self._aggregations, free_nodes(self.nodes)
-        result, rows_each = torch.zeros_like(rows), len(rows) // len(self.flat)
-        for row, (vector, out) in enumerate(zip(rows.numpy(), result.numpy(), strict=True)):
-            out[free] = aggregations[row // rows_each].cycle(vector[free])
-        return result
-
-    def _for_each_row(self, rows: Tensor, fill: Callable[[int, int, Flat, Flat], None]) -> Tensor:
-        """Call `fill(operator, row, vector, out)` for each row, sharing the rows among cores."""
-        result, rows_each = torch.empty_like(rows), len(rows) // len(self.flat)
-        vectors, outs = rows.numpy(), result.numpy()
-        in_parallel(lambda n: fill(n // rows_each, n, vectors[n], outs[n]), range(len(rows)))
-        return result
-
-    @cached_property
-    def _offsets(self) -> Flat:
-        """For each family, the distance in a vector between an edge's two nodes."""
-        return np.array(self.families) @ strides_of(self.nodes)
-
-    @cached_property
-    def _aggregations(self) -> list[Aggregation]:
-        """Few media need these, so they are built on first use, from the conductances alone."""
-        # Imported here because SciPy's sparse solvers are slow to load.
-        from selfcompose.darcy.aggregation import Aggregation
-
-        free = free_nodes(self.nodes)
-        return [Aggregation.of_grid(edges, self._offsets, free) for edges in self.flat]
-
-
-def _flatten(fields: Tensor) -> Tensor:
-    """From (sample, channel, *nodes) to (sample, channel, node)."""
-    nodes = tuple(fields.shape[2:])
-    extra = np.subtract(stored_shape(nodes), nodes)
-    padding = [side for count in extra[::-1].tolist() for side in (0, count)]
-    return functional.pad(fields.detach().to("cpu", torch.float64), padding).flatten(2)
-
-
-def _multigrid(nodes: Shape, families: list[Shape], edges: Flat) -> tuple[Multigrid, Contrast]:
-    """The geometric cycle of one operator, and the contrast of its conductances."""
-    edges = _along_axes(nodes, families, edges)
-    contrast = contrast_of(edges, np.array(strides_of(nodes)), free_nodes(nodes))
-    greatest = edges.max()
-    is_mild = greatest < _SINGLE_PRECISION_CONTRAST * contrast.least
-    return Multigrid(edges, nodes, greatest, np.float32 if is_mild else np.float64), contrast
+        return pinned_cycle if len(self.pins) and not algebraic else cycle
 
 
 def _along_axes(nodes: Shape, families: list[Shape], edges: Flat) -> Flat:
@@ -154,22 +124,3 @@ def _along_axes(nodes: Shape, families: list[Shape], edges: Flat) -> Flat:
         for axis, shifts in ((first, (0, sideways)), (second, (corner, corner + strides[first]))):
             lumped[axis] += sum(np.roll(diagonals, shift) for shift in shifts) / 2
     return lumped
-
-
-@kernel
-def _outflow(edges: Flat, offsets: Flat, free: Flat, u: Flat, out: Flat) -> None:
-    """The net flow out of each node, family by family, in loops that can be vectorised."""
-    reach = 0
-    for offset in offsets:
-        reach = max(reach, offset)
-    for p in range(reach):
-        out[p] = out[-1 - p] = 0
-    for start in range(reach, len(u) - reach, _BLOCK):
-        stop = min(start + _BLOCK, len(u) - reach)
-        for family in range(len(offsets)):
-            offset = offsets[family]
-            for p in range(start, stop):
-                here, behind, ahead = at(p), at(p - offset), at(p + offset)
-                flow = edges[family, here] * (u[here] - u[ahead])
-                flow += edges[family, behind] * (u[here] - u[behind])
-                out[here] = free[here] * flow + (out[here] if family else 0)
