@@ -6,7 +6,8 @@ import selfcompose
 from selfcompose.io.checkpoint import find_checkpoint
 from selfcompose.io.reading import open_data
 from selfcompose.operators.calibration import calibrated
-from selfcompose.operators.data.keys import recall_pairs
+from selfcompose.operators.data.layout import Reading
+from selfcompose.operators.data.recall import recall_pairs
 from selfcompose.paper.published import DARCY_SETS
 
 SAMPLES, SEED = 64, 3
@@ -15,7 +16,7 @@ if __name__ == "__main__":
     for name in DARCY_SETS:
         model = selfcompose.load(name)
         data = open_data(dataset(name, model.layout.grid[0], SAMPLES, SEED))
-        samples = model.codec.samples(recall_pairs(data, model.layout))
+        samples = model.codec.samples(recall_pairs(data, model.layout, Reading()))
         model.calibration = calibrated(model, samples, range(SAMPLES))
         selfcompose.save(model, find_checkpoint(name))
         report(set=name, bounds=model.calibration.scales)

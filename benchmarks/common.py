@@ -14,8 +14,8 @@ WORK = Path(__file__).parent / "work"
 TRAINING_SEED, TEST_SEED = 0, 1
 
 
-def dataset(name: str, resolution: int, samples: int, seed: int) -> Path:
-    path = WORK / f"{name}-{resolution}-{samples}-{seed}.h5"
+def dataset(name: str, resolution: int, samples: int, seed: int, suffix: str = ".h5") -> Path:
+    path = WORK / f"{name}-{resolution}-{samples}-{seed}{suffix}"
     if not path.exists():
         selfcompose.generate(name, path, samples, resolution=resolution, seed=seed)
     return path

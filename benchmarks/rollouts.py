@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from common import TEST_SEED, TRAINING_SEED, WORK, report, timed
 from neuralop.models import FNO
-from torch import Tensor, nn
+from neuralop_peers import for_fit
 
 import selfcompose
 from selfcompose.catalogue import data_set_class
@@ -35,30 +35,11 @@ RESOLVED = 1e-6
 """A wavenumber counts as resolved if it has this share of the greatest power."""
 
 
-class RealWeights(nn.Module):
-    """SOAP takes no complex weights, so those of a spectral convolution are stored as pairs."""
-
-    def __init__(self, weights: Tensor) -> None:
-        super().__init__()
-        self.pairs, self.shape = nn.Parameter(torch.view_as_real(weights.detach())), weights.shape
-
-    def __getitem__(self, index: tuple) -> Tensor:
-        return torch.view_as_complex(self.pairs)[index]
-
-
-class Peer(FNO):
-    # neuraloperator adds its own constructor's arguments to these, and `fit` expects tensors alone.
-    state_dict, load_state_dict = nn.Module.state_dict, nn.Module.load_state_dict
-
-
 def fno(dims: int, modes: int, width: int) -> selfcompose.SelfComposing:
     torch.manual_seed(0)
     # Only Navier-Stokes has a forcing, and so a use for the position.
     place = "grid" if dims == 2 else None
-    peer = Peer((modes,) * dims, 1, 1, width, positional_embedding=place)
-    for convolution in peer.fno_blocks.convs:
-        convolution.weight = RealWeights(convolution.weight.to_tensor())
-    return selfcompose.SelfComposing(nn.Identity(), peer, nn.Identity())
+    return for_fit(FNO((modes,) * dims, 1, 1, width, positional_embedding=place))
 
 
 def relative_error(frames: np.ndarray, truth: np.ndarray) -> float:

@@ -38,6 +38,7 @@ DATA_SETS = {
     "burgers": "flows.datasets:Burgers",
     "kuramoto-sivashinsky": "flows.datasets:KuramotoSivashinsky",
     "navier-stokes": "flows.datasets:NavierStokes",
+    "plates": "plates.datasets:Plates",
     "usct": "ultrasound.datasets:Ultrasound",
     "breasts": "ultrasound.datasets:Breasts",
 }

@@ -13,6 +13,7 @@ from selfcompose.core.progress import Progress, silent
 from selfcompose.core.quantities import Quantity
 from selfcompose.core.threads import side_by_side
 from selfcompose.io.files import PathLike, atomic, exclusive
+from selfcompose.io.meshes import write_mesh
 from selfcompose.io.recipe import Recipe
 from selfcompose.io.writing import Writer, open_writer, require_writable
 
@@ -49,17 +50,19 @@ def generate(
 
     The Darcy sets hold `coeff` and `sol`, each (sample, x, y). `breasts` holds `speed` in m/s as
     (sample, *grid), and `usct` adds `source` and `field`, both complex (sample, source, *grid).
-    The sets of trajectories hold `u` as (sample, time, *grid).
+    The sets of trajectories hold `u` as (sample, time, *grid). `plates` is a folder of `.vtu`
+    files, each with the `displacement` and the `stress` at its nodes.
 
     Args:
-        name: `darcy-smooth`, `darcy-rough`, `darcy-multiscale`, `breasts` or `usct`; or the
+        name: `darcy-smooth`, `darcy-rough`, `darcy-multiscale`, `breasts`, `usct` or `plates`;
+            or the
             trajectories `burgers`, `kuramoto-sivashinsky` or `navier-stokes`.
-        output: The file. Its suffix chooses the format.
+        output: The file. Its suffix chooses the format. For `plates` it is a folder.
         samples: How many. Each depends on the seed and on its own number alone, so a larger set
             starts with the samples of a smaller one.
         resolution: Stored points along each axis. By default it is 211 for `darcy-smooth`, 256 for
             the other Darcy sets, 480 for `breasts` and `usct`, 64 for `navier-stokes`, and 128
-            for the other trajectories.
+            for the other trajectories. For `plates` it is the nodes along a side, 32.
         refinement: The cells along an axis that are solved on, for each one that is stored. By
             default it is 4 for `darcy-multiscale`, `burgers` and `navier-stokes`, and else 2.
         frames: Of each trajectory: by default 50, 100 and 20 for the three sets in turn.
@@ -102,16 +105,60 @@ def generate(
         raise InputError(
             f"a sample would have {recipe.points:,} points; the limit is {_MAX_SAMPLE_POINTS:,}"
         )
-    require_writable(path, overwrite)
+    if recipe.on_meshes:
+        _require_a_folder(path, name, overwrite)
+    else:
+        require_writable(path, overwrite)
     folder = path.with_name(f".{path.name}.pieces")
     with exclusive(folder):
-        with open_writer(path, recipe.main, overwrite) as writer:
-            _write_samples(writer, recipe, seed, samples, folder, progress)
-        for piece in folder.glob("*.npz*"):
+        if recipe.on_meshes:
+            _write_meshes(path, recipe, seed, samples, folder, progress)
+        else:
+            with open_writer(path, recipe.main, overwrite) as writer:
+                _write_samples(writer, recipe, seed, samples, folder, progress)
+        for piece in folder.glob("*-*.*"):
             piece.unlink()
     # This fails if another call has just claimed the folder, which is then for that call to remove.
     with suppress(OSError):
         folder.rmdir()
+
+
+def _require_a_folder(path: Path, name: str, overwrite: bool) -> None:
+    if path.suffix or path.is_file():
+        raise InputError(f"{path}: {name} has a mesh file for each sample, so name a folder")
+    if any(path.glob("*")) and not overwrite:
+        raise InputError(
+            f"{path} is not empty; choose another name, or pass {keyword('overwrite', True)}"
+        )
+
+
+def _identity(recipe: Recipe, seed: int) -> str:
+    """Naming pieces by their recipe keeps another call's leftovers out of a set."""
+    return hashlib.sha256(repr((recipe, seed)).encode()).hexdigest()[:16]
+
+
+def _write_meshes(
+    path: Path, recipe: Recipe, seed: int, samples: int, folder: Path, progress: Progress
+) -> None:
+    """Make the samples that `folder` lacks. They move to `path` once all are there."""
+
+    def make(index: int) -> Path:
+        file = folder / f"{_identity(recipe, seed)}-{index}.vtu"
+        if not file.exists():
+            fields = recipe.sample(np.random.default_rng([seed, index]), index)
+            write_mesh(file, fields.pop("points"), [("triangle", fields.pop("triangle"))], fields)
+        return file
+
+    files = []
+    with side_by_side(samples) as each:
+        for file in each(make, range(samples)):
+            files.append(file)
+            progress(len(files) / samples, f"{len(files)} of {samples} samples")
+    path.mkdir(exist_ok=True)
+    for earlier in path.glob("sample_*.vtu"):
+        earlier.unlink()
+    for index, file in enumerate(files):
+        file.replace(path / f"sample_{index}.vtu")
 
 
 def _write_samples(
@@ -120,8 +167,7 @@ def _write_samples(
     """Make the pieces that `folder` lacks, and copy all of them to the writer in order."""
     size = min(max(_POINTS_PER_PIECE // recipe.points, 1), _MOST_SAMPLES_PER_PIECE)
     pieces = [range(start, min(start + size, samples)) for start in range(0, samples, size)]
-    # Naming pieces by their recipe keeps another call's leftovers out of this file.
-    identity = hashlib.sha256(repr((recipe, seed)).encode()).hexdigest()[:16]
+    identity = _identity(recipe, seed)
 
     def make(piece: range) -> Path:
         file = folder / f"{identity}-{piece.start}-{piece.stop}.npz"

@@ -102,10 +102,10 @@ def test_a_misspelt_setting_is_refused(pairs_file, tmp_path):
     assert "c.toml: learning_rat" in message
 
 
-def test_a_convolutional_model_refuses_another_grid(trained_run, tmp_path):
-    x, y = smooth_pairs(3, (24, 24))
+def test_a_grid_of_other_proportions_is_refused(trained_run, tmp_path):
+    x, y = smooth_pairs(3, (24, 12))
     np.savez(tmp_path / "fine.npz", x=x, y=y)
-    assert "tied to that grid" in refusal("evaluate", trained_run, tmp_path / "fine.npz")
+    assert "other proportions" in refusal("evaluate", trained_run, tmp_path / "fine.npz")
 
 
 def test_predict_replaces_a_file_only_when_asked(trained_run, pairs_file, tmp_path):

@@ -7,7 +7,8 @@ from torch import nn
 import selfcompose
 from selfcompose import ConvergenceError, InputError
 from selfcompose.io.reading import open_data
-from selfcompose.operators.data.layout import Reading, infer_layout
+from selfcompose.operators.data.inference import infer_layout
+from selfcompose.operators.data.layout import Reading
 from selfcompose.operators.data.samples import Samples
 from selfcompose.operators.data.split import split_by_medium
 from selfcompose.operators.layers.compression import Compression

@@ -29,6 +29,11 @@ Trajectory = Annotated[
     list[str] | None,
     Option(metavar="KEY", help="A field that changes in time; repeat for several."),
 ]
+Mask = Annotated[str | None, Option(metavar="KEY", help="True where there is a value.")]
+Points = Annotated[
+    list[str] | None,
+    Option(metavar="KEY", help="The positions of a mesh's points, or their coordinates like x,y."),
+]
 History = Annotated[
     int | None, Option(help="The frames that a time step starts from; 1 by default.")
 ]

@@ -13,8 +13,10 @@ from selfcompose.cli.console import (
     History,
     Inputs,
     ManySources,
+    Mask,
     Output,
     Overwrite,
+    Points,
     SampleAxis,
     Subsample,
     Target,
@@ -32,6 +34,8 @@ def inspect(
     inputs: Inputs = None,
     target: Target = None,
     trajectory: Trajectory = None,
+    mask: Mask = None,
+    points: Points = None,
     history: History = None,
     time_axis: TimeAxis = None,
     dims: GridDims = None,
@@ -58,12 +62,12 @@ def _summary(array: dict[str, Any]) -> str:
     text = f"({shape}) {array['dtype']}"
     if array["files"] > 1:
         text += f" in {array['files']} files"
-    if array["problem"]:
-        return f"{text}, with missing values"
     if array["min"] is not None:
         text += f", from {array['min']:.4g} to {array['max']:.4g} {array['unit'] or ''}".rstrip()
     if array["not_finite"]:
         text += f", {array['not_finite']} not finite"
+    if array["missing"]:
+        text += f", {array['missing']} missing"
     if array["share_scanned"] < 1:
         text += f" (in the first {array['share_scanned']:.1%})"
     return text
@@ -75,7 +79,7 @@ def generate(
         Argument(
             metavar="SET",
             help="darcy-smooth, darcy-rough, darcy-multiscale, usct, breasts, burgers, "
-            "kuramoto-sivashinsky or navier-stokes.",
+            "kuramoto-sivashinsky, navier-stokes or plates.",
         ),
     ],
     output: Output,

@@ -19,8 +19,10 @@ from selfcompose.cli.console import (
     History,
     Inputs,
     ManySources,
+    Mask,
     Output,
     Overwrite,
+    Points,
     SampleAxis,
     Steps,
     Subsample,
@@ -37,9 +39,7 @@ Model = Annotated[str, Argument(help="A run folder, a checkpoint or a shipped na
 Tolerance = Annotated[
     float | None, Option(help="Stop each sample once its error bound is within this fraction.")
 ]
-Resample = Annotated[
-    bool, Option("--resample", help="Interpolate from and to another grid over the same domain.")
-]
+Resample = Annotated[bool, Option("--resample", help="Take another grid to cover the same domain.")]
 
 
 def train(
@@ -49,6 +49,11 @@ def train(
     inputs: Inputs = None,
     target: Target = None,
     trajectory: Trajectory = None,
+    mask: Mask = None,
+    points: Points = None,
+    latent: Annotated[
+        int | None, Option(help="For points, the nodes a side of the backbone's grid.")
+    ] = None,
     history: History = None,
     time_axis: TimeAxis = None,
     validation: Annotated[
@@ -75,6 +80,9 @@ def train(
     sample_axis: SampleAxis = None,
     many_sources: ManySources = None,
     subsample: Subsample = None,
+    centring: Annotated[
+        str | None, Option(help="nodes or cells: where the values lie, for use on other grids.")
+    ] = None,
     periodic: Annotated[
         bool | None, Option("--periodic", help="Opposite sides are neighbours.")
     ] = None,
@@ -116,6 +124,8 @@ def evaluate(
     inputs: Inputs = None,
     target: Target = None,
     trajectory: Trajectory = None,
+    mask: Mask = None,
+    points: Points = None,
     device: Device = "auto",
     as_json: AsJson = False,
 ) -> None:
@@ -139,6 +149,11 @@ def predict(
     ] = False,
     inputs: Inputs = None,
     trajectory: Trajectory = None,
+    mask: Mask = None,
+    points: Points = None,
+    at: Annotated[
+        Path | None, Option(help="A file of other positions to predict at, or mesh files.")
+    ] = None,
     overwrite: Overwrite = False,
     device: Device = "auto",
     as_json: AsJson = False,

@@ -1,8 +1,9 @@
 """From one grid to another.
 
-There are four rules, since each use needs another property:
+There are five rules, since each use needs another property:
 
 - `resize` is linear. It does not ring at jumps, which suits a network's fields.
+- `regrid` is for users' fields, whose outermost points need not lie on the boundary.
 - `sinc_matrix` keeps the phase and amplitude of waves, between grids of any two spacings.
 - `low_spectrum` and `from_spectrum` are exact for periodic fields, and cost only FFTs.
 - `lagrange_weights` reads a field at one point, and stays accurate beside the grid's edge.
@@ -10,6 +11,7 @@ There are four rules, since each use needs another property:
 
 from collections.abc import Sequence
 from math import prod
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,17 +20,45 @@ from torch.nn import functional
 _LINEAR = {1: "linear", 2: "bilinear", 3: "trilinear"}
 
 
-def resize(fields: Tensor, grid: Sequence[int], periodic: bool = False) -> Tensor:
-    """Interpolate fields shaped (sample, channel, *grid) linearly onto another grid.
-
-    The outermost points stay where they are. On a periodic grid, only the first does.
-    """
+def resize(fields: Tensor, grid: Sequence[int]) -> Tensor:
+    """Interpolate fields shaped (sample, channel, *grid) linearly. The outermost points stay."""
     if fields.shape[2:] == tuple(grid):
         return fields
-    if periodic:
-        closed = functional.pad(fields, [0, 1] * len(grid), mode="circular")
-        return resize(closed, [size + 1 for size in grid])[:, :, *map(slice, grid)]
     return functional.interpolate(fields, tuple(grid), mode=_LINEAR[len(grid)], align_corners=True)
+
+
+def regrid(
+    fields: Tensor, grid: Sequence[int], margins: Sequence[float], periodic: bool, taps: int
+) -> Tensor:
+    """Interpolate fields shaped (sample, channel, *grid) onto another grid of the same domain.
+
+    Args:
+        fields: Real values.
+        grid: The new number of points on each axis.
+        margins: How many spacings lie between the boundary and the first point of an axis, and
+            between its last point and the boundary. They are the same on both grids.
+        periodic: Opposite sides are neighbours. The margins then add up to one.
+        taps: The points that each value is made from, on each axis: 2 for linear interpolation,
+            which stays within the old values, or 4 for cubic.
+    """
+    for axis, (old, new) in enumerate(zip(fields.shape[2:], grid, strict=True), start=2):
+        if old == new:
+            continue
+        count, (start, end) = min(taps, old), margins
+        places = torch.arange(new, dtype=torch.float64, device=fields.device) + start
+        places = places * (old - 1 + start + end) / (new - 1 + start + end) - start
+        first = places.floor().long() - (count // 2 - 1)
+        if not periodic:
+            first = first.clamp(0, old - count)
+            places = places.clamp(0, old - 1) if count == 2 else places
+        along = (-1, *[1] * (fields.ndim - 1 - axis))
+        weights = torch.stack(lagrange_weights(places - first, range(count))).to(fields)
+        terms = [
+            fields.index_select(axis, (first + tap) % old) * weight.view(along)
+            for tap, weight in enumerate(weights)
+        ]
+        fields = sum(terms[1:], terms[0])
+    return fields
 
 
 def sinc_matrix(positions: Tensor, size: int, lobes: int, beta: float) -> Tensor:
@@ -54,8 +84,8 @@ def sinc_matrix(positions: Tensor, size: int, lobes: int, beta: float) -> Tensor
     return matrix.scatter_add_(1, columns.clamp(0, size - 1), taps.float())
 
 
-def lagrange_weights(position: float, nodes: Sequence[int]) -> list[float]:
-    """The weight of each node in the polynomial through `nodes`, evaluated at `position`."""
+def lagrange_weights(position: Any, nodes: Sequence[int]) -> list[Any]:
+    """The weight of each node in the polynomial through all, at a position or a tensor of them."""
     return [
         prod((position - other) / (node - other) for other in nodes if other != node)
         for node in nodes

@@ -60,7 +60,7 @@ def require_readable_size(what: str, size: int) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Array:
-    """An array in a file or in memory. No method but `read`, `blocks` and `loaded` reads values."""
+    """An array in a file or in memory. Only `read…`, `blocks` and `loaded` read values."""
 
     origin: str
     """Where it came from, for messages: usually a file's path."""
@@ -68,7 +68,7 @@ class Array:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     fetch: Callable[[Index], Values]
-    """Given one slice for each axis, returns those values."""
+    """Given one slice for each axis, returns those values, as a masked array if any are missing."""
     files: tuple[Array, ...] = ()
     """What each file gave, if several were joined along the first axis."""
     unit: str | None = None
@@ -82,11 +82,16 @@ class Array:
     """The file and key of each array that holds some of the values of a virtual data set."""
     part_of: tuple[Array, tuple[int | range, ...]] | None = None
     """If the user picked this from a larger array: that array, and the indices on its axes."""
+    missing: str | None = None
+    """If values may be missing, what marks them, for a message."""
+    nan_is_missing: bool = False
+    """Whether NaN is such a mark. Any other NaN is a stray one, which jobs refuse."""
 
     @classmethod
     def of(cls, origin: str, key: str, values: Values) -> Array:
         """Wrap values that are in memory, or mapped into it."""
-        return cls(origin, key, values.shape, values.dtype, values.__getitem__)
+        missing = "it is a masked array" if np.ma.is_masked(values) else None
+        return cls(origin, key, values.shape, values.dtype, values.__getitem__, missing=missing)
 
     def __str__(self) -> str:
         return f"{self.origin}: '{self.key}'"
@@ -113,18 +118,38 @@ class Array:
         return sum(size > 1 for size in (self.files or [self])[0].shape)
 
     def read(self, *leading: slice) -> Values:
-        """The values under slices of the first axes; by default, everything."""
+        """The values under slices of the first axes; by default, everything. All must be there."""
+        values = self._fetched(leading)
+        if np.ma.is_masked(values):
+            index = (*leading, *[slice(None)] * len(self.shape))
+            found = zip(self.shape, index, first_invalid(~np.ma.getmaskarray(values)), strict=False)
+            position = tuple(range(size)[part][offset] for size, part, offset in found)
+            raise MissingValuesError(
+                f"{self} has missing values, the first at {position}: {self.missing}; they are "
+                "needed here, so fill them in or crop them away"
+            )
+        return np.asarray(values)
+
+    def read_masked(self, *leading: slice) -> np.ma.MaskedArray[Any, Any]:
+        """Like `read`, but values may be missing, and are then masked."""
+        values = np.ma.asarray(self._fetched(leading))
+        return np.ma.masked_where(np.isnan(values.data), values) if self.nan_is_missing else values
+
+    def _fetched(self, leading: Index) -> Values:
         index = (*leading, *[slice(None)] * (len(self.shape) - len(leading)))
         count = prod(len(range(size)[part]) for size, part in zip(self.shape, index, strict=True))
         require_readable_size(str(self), count * self.dtype.itemsize)
         with reading(str(self)):
-            return np.asarray(self.fetch(index), dtype=self.dtype.newbyteorder("="))
+            return np.asanyarray(self.fetch(index), dtype=self.dtype.newbyteorder("="))
+
+    def spans(self) -> list[slice]:
+        """All rows, in runs of bounded size."""
+        step = max(1, _BLOCK_BYTES * len(self) // self.nbytes)
+        return [slice(start, start + step) for start in range(0, len(self), step)]
 
     def blocks(self) -> Iterator[tuple[int, Values]]:
         """The whole array in pieces of bounded size, each with its first row's number."""
-        step = max(1, _BLOCK_BYTES * len(self) // self.nbytes)
-        for start in range(0, len(self), step):
-            yield start, self.read(slice(start, start + step))
+        return ((span.start, self.read(span)) for span in self.spans())
 
     def loaded(self) -> Array:
         """The same array, held in memory."""
@@ -152,8 +177,10 @@ class Array:
         """The same values in each row of a new first axis."""
 
         def fetch(index: Index) -> Values:
-            values = np.asarray(self.fetch(index[1:]))
-            return np.broadcast_to(values, (len(range(rows)[index[0]]), *values.shape))
+            values, count = np.asanyarray(self.fetch(index[1:])), len(range(rows)[index[0]])
+            if np.ma.is_masked(values):
+                return values[None].repeat(count, axis=0)
+            return np.broadcast_to(values, (count, *values.shape))
 
         return self._view((rows, *self.shape), [Axis(), *self.axes], fetch)
 
@@ -172,6 +199,27 @@ class Array:
 
         shape = tuple(len(spans[axis]) for axis in kept)
         return self._view(shape, [self.axes[axis] for axis in kept], fetch)
+
+    def along(self, axis: int, pick: int | slice) -> Array:
+        """Indexed on one axis."""
+        picks: list[int | slice] = [slice(None)] * len(self.shape)
+        picks[axis] = pick
+        return self.indexed(picks)
+
+    def padded(self, axis: int, size: int) -> Array:
+        """Made longer on one axis, by missing values."""
+        if size == self.shape[axis]:
+            return self
+
+        def fetch(index: Index) -> Values:
+            values = self.fetch((*index[:axis], slice(None), *index[axis + 1 :]))
+            rest = [*values.shape[:axis], size - self.shape[axis], *values.shape[axis + 1 :]]
+            longer = np.ma.concatenate([values, np.ma.array(np.zeros(rest), mask=True)], axis)
+            return longer[(slice(None),) * axis + (index[axis],)]
+
+        shape = (*self.shape[:axis], size, *self.shape[axis + 1 :])
+        missing = self.missing or "the samples differ in their numbers of points"
+        return replace(self._view(shape, self.axes, fetch), missing=missing)
 
     def by_file(self) -> Array:
         """With each file as one sample."""
@@ -203,13 +251,16 @@ def concatenate(parts: Sequence[Array], origin: str, key: str) -> Array:
             parts[n].fetch((slice(max(begin - starts[n], 0), end - starts[n]), *index[1:]))
             for n in range(bisect_right(starts, begin) - 1, bisect_right(starts, end - 1))
         ]
-        return np.concatenate(pieces)[::step]
+        has_gaps = any(map(np.ma.is_masked, pieces))
+        return (np.ma.concatenate(pieces) if has_gaps else np.concatenate(pieces))[::step]
 
     joined = first._view((starts[-1], *first.shape[1:]), first.axes, fetch)
     dtype = np.result_type(*{part.dtype for part in parts})
     unit = next((part.unit for part in parts if part.unit), None)
     if odd := next((part for part in parts if part.unit not in (None, unit)), None):
         raise InputError(f"{odd} is in {odd.unit}, but other files give '{key}' in {unit}")
+    missing = next((part.missing for part in parts if part.missing), None)
+    joined = replace(joined, missing=missing, nan_is_missing=any(p.nan_is_missing for p in parts))
     return replace(joined, origin=origin, key=key, dtype=dtype, unit=unit)
 
 

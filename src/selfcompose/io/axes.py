@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-type Role = Literal["sample", "time", "space", "channel", "mesh"]
+type Role = Literal["sample", "time", "space", "channel", "mesh", "point"]
+"""An axis of a `mesh` becomes one of `point`s once their positions have been found."""
 
 MAX_COMPONENTS = 4
 """An axis this short is taken for channels and not for space, unless `dims` says otherwise.

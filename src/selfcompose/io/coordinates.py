@@ -12,6 +12,7 @@ import numpy as np
 from selfcompose.core.errors import InputError, keyword
 from selfcompose.io.arrays import Array
 from selfcompose.io.axes import MAX_COMPONENTS, is_monotonic
+from selfcompose.io.joining import is_ragged
 from selfcompose.io.keys import NODE_KEYS
 
 _COORDINATE_NAME = re.compile(r"(grid_?)?([xyzt])\2?([-_]?(grid|coords?|coordinates?))?")
@@ -46,8 +47,9 @@ def is_coordinate(array: Array) -> bool:
         return False
     if not _COORDINATE_NAME.fullmatch(_name(array)):
         return False
-    values = array.read(slice(_EXAMINED_ROWS if len(array.shape) > 1 else None))
-    varying = [axis for axis in range(values.ndim) if np.diff(values, axis=axis).any()]
+    first = (array.files or [array])[0] if is_ragged(array) else array
+    values = first.read_masked(slice(_EXAMINED_ROWS if len(array.shape) > 1 else None)).data
+    varying = [axis for axis in range(values.ndim) if (values != values.take([0], axis)).any()]
     if len(varying) != 1:
         return False
     line = values[tuple(slice(None) if axis in varying else 0 for axis in range(values.ndim))]
@@ -63,7 +65,7 @@ def span_a_curved_grid(x: Array, y: Array) -> bool:
         return False
     first_sample = [slice(1)] * (len(x.shape) - 2)
     (x_i, x_j), (y_i, y_j) = (
-        np.gradient(array.read(*first_sample).reshape(x.shape[-2:]).astype(float))
+        np.gradient(array.read_masked(*first_sample).data.reshape(x.shape[-2:]).astype(float))
         for array in (x, y)
     )
     return bool(abs(np.sign(x_i * y_j - x_j * y_i).mean()) > _UNFOLDED_SHARE)
@@ -75,6 +77,8 @@ def require_no_mesh(field: Array, neighbours: Sequence[Array], dims: int | None)
     A user who states `dims` vouches for the grid. That overrules the neighbours, unless they show
     that the first axis counts nodes, where we would take it to count samples.
     """
+    if any(axis.role == "point" for axis in field.axes):
+        return
     signs = [f"its axis '{axis.name}' lists points" for axis in field.axes if axis.role == "mesh"]
     can_be_overruled = not signs and not dims
     long = [size for size in field.shape[1:] if size > MAX_COMPONENTS]
@@ -84,15 +88,15 @@ def require_no_mesh(field: Array, neighbours: Sequence[Array], dims: int | None)
             continue
         # Of several files, the first speaks for all.
         stored = (array.files or [array])[0]
-        if _node_count(stored) in suspects:
+        if node_count(stored) in suspects:
             signs.append(f"'{array.key}' {stored.shape} lists its cells")
         elif not dims and _holds_positions(stored, field, long):
             signs.append(f"'{array.key}' {stored.shape} holds the positions of its nodes")
     if signs:
-        hint = f" (if it is on one already, pass {keyword('dims')})" if can_be_overruled else ""
+        hint = f", or if it is on a grid, pass {keyword('dims')}" if can_be_overruled else ""
         raise InputError(
             f"{field} has shape {field.shape} and lies on a mesh or on scattered points, since "
-            f"{signs[0]}; these are not supported, so interpolate it to a regular grid{hint}"
+            f"{signs[0]}; name their positions with {keyword('points', ['KEY'])}{hint}"
         )
 
 
@@ -112,13 +116,13 @@ def _holds_positions(array: Array, field: Array, long: Sequence[int]) -> bool:
     return False
 
 
-def _node_count(array: Array) -> int | None:
+def node_count(array: Array) -> int | None:
     """The number of nodes, if this can be a table of the nodes that each cell or edge joins."""
     shape = array.shape
     is_a_table = len(shape) == 2 and 2 <= min(shape) <= _MOST_CORNERS < max(shape)
     if not is_a_table or array.dtype.kind not in "iu" or array.nbytes > _LARGEST_CELL_TABLE:
         return None
-    cells = array.read()
+    cells = array.read_masked().data
     nodes = np.unique(cells)
     # Nodes are numbered from 0 or 1 without gaps, and neighbouring cells share them.
     is_numbering = nodes[0] in (0, 1) and int(nodes[-1]) - int(nodes[0]) + 1 == len(nodes)

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from selfcompose.core.errors import InputError
-from selfcompose.io.arrays import Array, Index, MissingValuesError, Values, require_readable_size
+from selfcompose.io.arrays import Array, Index, Values, require_readable_size
 from selfcompose.io.joining import stack_numbered_groups
+from selfcompose.io.meshes import MESH_SUFFIXES, read_mesh_arrays
 from selfcompose.io.netcdf import read_classic
 from selfcompose.io.tables import read_grid
 
@@ -143,13 +144,10 @@ def _nested_arrays(path: Path, entries: dict[str, Values]) -> list[Array]:
     return stack_numbered_groups(arrays)
 
 
-def as_numpy(values: Any, name: str = "the array") -> Values:
-    """A tensor or array-like as an array, sharing memory where it can."""
+def as_numpy(values: Any) -> Values:
+    """A tensor or array-like as an array, sharing memory where it can. A mask is kept."""
     if any(map(np.ma.is_masked, values if isinstance(values, list | tuple) else [values])):
-        raise MissingValuesError(
-            f"{name} is a masked array with missing values; masked data are not supported, so "
-            "fill them in or crop them away"
-        )
+        return np.ma.asarray(values)
     if not hasattr(values, "detach"):
         return np.asarray(values)
     # NumPy has no bfloat16, and no floats of eight bits.
@@ -168,6 +166,7 @@ READERS: dict[str, Callable[[Path], list[Array]]] = {
     **dict.fromkeys(HDF5_SUFFIXES, _read_hdf5),
     **dict.fromkeys(NETCDF_SUFFIXES, _read_netcdf),
     **dict.fromkeys([".pt", ".pth"], _read_torch),
+    **dict.fromkeys(MESH_SUFFIXES, read_mesh_arrays),
     **dict.fromkeys(TEXT_SUFFIXES, read_grid),
 }
 """The reader for each suffix, in lower case."""

@@ -44,7 +44,7 @@ def stack_numbered_groups(arrays: Sequence[Array]) -> list[Array]:
     return result
 
 
-def join(arrays: Sequence[Array], origin: str) -> dict[str, Array]:
+def join(arrays: Sequence[Array], origin: str, ragged: bool = False) -> dict[str, Array]:
     """Join arrays of one name along their first axis, and likewise numbered .npy files."""
     families = defaultdict(list)
     for array in arrays:
@@ -55,13 +55,13 @@ def join(arrays: Sequence[Array], origin: str) -> dict[str, Array]:
     joined: dict[str, Array] = {}
     for key, members in families.items():
         fit = len({member.shape[1:] for member in members}) == 1
-        if len(members) == 1 or (members[0].key != key and not fit):
+        if len(members) == 1 or (members[0].key != key and not fit and not ragged):
             joined |= {member.key: member for member in members}
         elif members[0].kind == "coordinates" and not fit:
             joined[key] = members[0]
         else:
             for prefix, group in _by_split(members).items():
-                joined[prefix + key] = _joined(group, origin, prefix + key)
+                joined[prefix + key] = joined_files(group, origin, prefix + key, ragged)
     return {key: _with_parts_together(array, arrays) for key, array in joined.items()}
 
 
@@ -76,11 +76,19 @@ def _by_split(members: Sequence[Array]) -> dict[str, list[Array]]:
     return splits if len(splits) > 1 else {"": list(members)}
 
 
-def _joined(members: Sequence[Array], origin: str, key: str) -> Array:
+def joined_files(members: Sequence[Array], origin: str, key: str, ragged: bool = False) -> Array:
+    """One array that remembers its members. If they do not fit, only reading it is an error."""
     if len(members) == 1:
         return replace(members[0], key=key)
     rows = [member if member.shape else member.as_one_row() for member in members]
+    unjoined = replace(rows[0], origin=origin, key=key, files=tuple(members))
+    if ragged and is_ragged(unjoined):
+        return replace(unjoined, fetch=lambda index: concatenate(rows, origin, key).fetch(index))
     return replace(concatenate(rows, origin, key), files=tuple(members))
+
+
+def is_ragged(array: Array) -> bool:
+    return len({file.shape[1:] for file in array.files}) > 1
 
 
 def _labels(array: Array) -> list[tuple[int | str, ...]]:
@@ -95,7 +103,7 @@ def _with_parts_together(array: Array, everything: Sequence[Array]) -> Array:
 
     Without other files to go with, two numbers in a name are the values of two parameters.
     """
-    if not array.files or not array.files[0].shape:
+    if not array.files or not array.files[0].shape or is_ragged(array):
         return array
     labels = _labels(array)
     if len(labels[0]) < 2 or not isinstance(labels[0][0], int):
@@ -166,6 +174,18 @@ def line_up(arrays: Sequence[Array], medium: Array, by_file: bool) -> list[Array
         return array.by_file() if len(array.files) == len(rows) != len(array) else array
 
     return list(map(lined_up, arrays))
+
+
+def spread(array: Array, like: Array) -> Array:
+    """Repeat a lone row for all rows of `like`, or each file's lone row for those of that file."""
+    parts, partners = [array], [like]
+    if len(array.files) == len(like.files) > 0:
+        parts, partners = list(array.files), list(like.files)
+    if len(array) == len(like) or any(len(part) != 1 for part in parts):
+        return array
+    pairs = zip(parts, partners, strict=True)
+    rows = [part.along(0, 0).repeated(len(partner)) for part, partner in pairs]
+    return replace(joined_files(rows, array.origin, array.key), declared_axes=array.declared_axes)
 
 
 def require_matching_files(arrays: Sequence[Array]) -> None:

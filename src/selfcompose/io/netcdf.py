@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from selfcompose.core.errors import InputError
-from selfcompose.core.grids import first_invalid
-from selfcompose.io.arrays import Array, Index, MissingValuesError, Values
+from selfcompose.io.arrays import Array, Index, Values
 from selfcompose.io.axes import Axis, named_axis
 
 type Attributes = Mapping[str, Any]
@@ -22,6 +21,7 @@ DEFAULT_FILL = 9.969209968386869e36
 """What NetCDF leaves in floating-point values that were never written (`NC_FILL_DOUBLE`)."""
 
 _PACKING = ("scale_factor", "add_offset", "_Unsigned")
+_MISSING = ("_FillValue", "missing_value", "valid_min", "valid_max", "valid_range")
 
 
 def as_text(attribute: Any) -> str:
@@ -44,21 +44,33 @@ def declared_axis(name: str, coordinates: Values | None, attributes: Attributes)
 def decoded(stored: Array, attributes: Attributes) -> Array:
     """The array as its attributes define it: with its unit, and unpacked.
 
-    Reading a part of it that has missing values is an error.
+    Missing values are masked.
     """
     unit = as_text(attributes.get("units", attributes.get("unit"))) or None
     packing = {name: _single(attributes[name]) for name in _PACKING if name in attributes}
-    rules = _rules_for_missing_values(attributes)
+    rules = {name: np.ravel(attributes[name]) for name in _MISSING if name in attributes}
+    rules = {name: marks for name, marks in rules.items() if marks.dtype.kind in "iuf"}
     if not packing and not rules:
         return replace(stored, unit=unit)
 
     def fetch(index: Index) -> Values:
         values = np.asarray(stored.fetch(index))
-        _require_present(stored, values, index, rules, packing)
-        return _unpacked(values, packing)
+        missing, unpacked = _missing(values, rules, packing), _unpacked(values, packing)
+        return np.ma.array(unpacked, mask=missing) if missing.any() else unpacked
 
-    dtype = _unpacked(np.zeros(1, stored.dtype), packing).dtype
-    return replace(stored, dtype=dtype, fetch=fetch, unit=unit)
+    # The default fill value comes first in `_MISSING`, and is the least likely cause.
+    causes = [
+        f"its {name} is {', '.join(f'{mark:.6g}' for mark in marks)}"
+        for name, marks in reversed(rules.items())
+    ]
+    return replace(
+        stored,
+        dtype=_unpacked(np.zeros(1, stored.dtype), packing).dtype,
+        fetch=fetch,
+        unit=unit,
+        missing=", and ".join(causes) or None,
+        nan_is_missing=any(np.isnan(marks).any() for marks in rules.values()),
+    )
 
 
 def _single(attribute: Any) -> Any:
@@ -76,22 +88,9 @@ def _unpacked(values: Values, packing: Attributes) -> Values:
     return xarray.decode_cf(packed)["values"].to_numpy().reshape(values.shape)
 
 
-def _rules_for_missing_values(attributes: Attributes) -> dict[str, Values]:
-    """The attributes that mark values as missing. NaN needs no rule, since no job takes it."""
-    names = ("_FillValue", "missing_value", "valid_min", "valid_max", "valid_range")
-    rules = {name: np.ravel(attributes[name]) for name in names if name in attributes}
-    return {
-        name: marks
-        for name, marks in rules.items()
-        if marks.dtype.kind in "iuf" and not np.isnan(marks).all()
-    }
-
-
-def _require_present(
-    array: Array, stored: Values, index: Index, rules: dict[str, Values], packing: Attributes
-) -> None:
-    """The rules apply to the values as they are stored, before scaling."""
-    values = stored
+def _missing(stored: Values, rules: dict[str, Values], packing: Attributes) -> Values:
+    """The rules apply to the values as they are stored, before scaling. None of them finds NaN."""
+    values, missing = stored, np.zeros(stored.shape, bool)
     if packing.get("_Unsigned") == "true" and stored.dtype.kind == "i":
         values = stored.astype(f"u{stored.itemsize}")
     for name, marks in rules.items():
@@ -99,18 +98,11 @@ def _require_present(
         if values.dtype.kind == "f" or marks.dtype == stored.dtype:
             marks = marks.astype(values.dtype)
         if name in ("_FillValue", "missing_value"):
-            missing = np.isin(values, marks)
+            missing |= np.isin(values, marks)
         else:
-            below = (values < marks[0]) & (name != "valid_max")
-            missing = below | (values > marks[-1]) & (name != "valid_min")
-        if missing.any():
-            found = zip(array.shape, index, first_invalid(~missing), strict=True)
-            position = tuple(range(size)[part][offset] for size, part, offset in found)
-            raise MissingValuesError(
-                f"{array} has missing values, the first at {position}: its {name} is "
-                f"{', '.join(f'{mark:.6g}' for mark in marks)}; masked data are not supported, so "
-                "fill them in or crop them away"
-            )
+            missing |= (values < marks[0]) & (name != "valid_max")
+            missing |= (values > marks[-1]) & (name != "valid_min")
+    return missing
 
 
 def read_classic(path: Path) -> list[Array]:

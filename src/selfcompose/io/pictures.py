@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.tri import Triangulation
 
 from selfcompose.io.arrays import Values
 from selfcompose.io.files import atomic
@@ -67,13 +68,39 @@ def draw_field(
     bar.set_label(unit or "", parse_math=False)
 
 
+def draw_on_points(
+    panel: Axes,
+    positions: Values,
+    triangles: Values | None,
+    field: Values,
+    title: str,
+    unit: str | None = None,
+    **style: Any,
+) -> Any:
+    """Draw values on a mesh's triangles, or as dots. Returns what `set_array` can update.
+
+    Positions in three dimensions are seen along the last axis.
+    """
+    panel.set_title(title, parse_math=False)
+    x, y = positions.T[:2] if positions.shape[1] > 1 else (positions[:, 0], 0 * positions[:, 0])
+    if triangles is None:
+        drawn = panel.scatter(x, y, min(20, 2e4 / len(x)), field, linewidths=0, **style)
+    else:
+        drawn = panel.tripcolor(Triangulation(x, y, triangles), field, shading="gouraud", **style)
+    panel.set(xlabel="axis 0", ylabel="axis 1")
+    panel.margins(0.01)
+    panel.set_aspect("equal" if np.nanmax(y) > np.nanmin(y) else "auto")
+    panel.figure.colorbar(drawn, ax=panel, shrink=0.85).set_label(unit or "", parse_math=False)
+    return drawn
+
+
 def middle_plane(field: Values) -> Values:
     return field[len(field) // 2] if field.ndim == 3 else field
 
 
 def colours(field: Values) -> dict[str, Any]:
     """A style for the range of `field`: diverging if it has both signs, and else sequential."""
-    low, high = field.min(), field.max()
+    low, high = np.nanmin(field), np.nanmax(field)
     # Noise or rounding just past zero does not make a field signed.
     if min(-low, high) > 0.02 * (high - low):
         return signed(field)
@@ -82,5 +109,5 @@ def colours(field: Values) -> dict[str, Any]:
 
 def signed(field: Values, quantile: float = 1.0) -> dict[str, Any]:
     """A diverging style with zero in the middle, which saturates at a quantile of the modulus."""
-    limit = np.quantile(np.abs(field), quantile) or 1.0
+    limit = np.nanquantile(np.abs(field), quantile) or 1.0
     return {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit}

@@ -24,7 +24,8 @@ from selfcompose.io.formats import (
     as_numpy,
 )
 from selfcompose.io.joining import join
-from selfcompose.io.names import natural_order
+from selfcompose.io.meshes import is_mesh_file
+from selfcompose.io.names import natural_order, without_numbers
 from selfcompose.io.picks import pick, split_key
 
 type Data = (
@@ -50,6 +51,9 @@ _FEWEST_OPEN_FILES = 4
 
 _MOST_OPEN_FILES = 128
 """Half of the 256 open files that macOS allows a process by default."""
+
+_MESH_COMPRESSION = 4
+"""About how much larger a mesh file's arrays are than the file."""
 
 _MOST_LISTED = 12
 """How many keys a message lists."""
@@ -103,6 +107,13 @@ class Collection:
             or [file for _, array in paths for file in array.files if file.key == name]
         )
 
+    def family(self, key: str) -> list[Array]:
+        """Like `get`, but the key may stand for an array in each of several numbered groups."""
+        found = [array] if (array := self.find(key)) else self.matches(key)
+        is_a_family = len({without_numbers(array.key) for array in found}) == 1
+        is_a_family &= len({array.key.rpartition("/")[2] for array in found}) == 1
+        return found if is_a_family else [self.get(key)]
+
     def fields(self) -> list[Array]:
         """The arrays that are more than a single number, apart from declared coordinates."""
         return [a for a in self.arrays.values() if a.long_axes and a.kind == "values"]
@@ -134,8 +145,11 @@ class Collection:
         return ", ".join(shown + ["..."] * (len(arrays) > _MOST_LISTED))
 
 
-def open_data(data: Data) -> Collection:
-    """Find the numeric arrays in `data`, and join those that continue over several files."""
+def open_data(data: Data, ragged: bool = False) -> Collection:
+    """Find the numeric arrays in `data`, and join those that continue over several files.
+
+    With `ragged`, an array may have another shape in each file, and only its `files` can be read.
+    """
     if isinstance(data, Collection):
         return data
     items: Sequence[Any] = data if isinstance(data, list | tuple) else [data]
@@ -146,11 +160,11 @@ def open_data(data: Data) -> Collection:
         origin, paths = "the data", []
         named = data if isinstance(data, Mapping) else _by_position(items)
         with reading(origin):
-            arrays = [Array.of(origin, k, as_numpy(v, f"'{k}'")) for k, v in named.items()]
+            arrays = [Array.of(origin, k, as_numpy(v)) for k, v in named.items()]
     arrays = [a for a in arrays if a.dtype.kind in "biufc" and a.nbytes and a.key != FORMAT_KEY]
     if not arrays:
         raise InputError(f"{origin}: holds no numeric arrays; text and cell arrays are not read")
-    return Collection(origin, join(arrays, origin), tuple(paths))
+    return Collection(origin, join(arrays, origin, ragged), tuple(paths))
 
 
 def _by_position(items: Sequence[Any]) -> dict[str, Any]:
@@ -199,6 +213,9 @@ def find_files(pattern: Path) -> dict[Path, str]:
         found = dict.fromkeys(pattern.glob("[!.]*"), "")
         found |= {path: f"{path.parent.name}/" for path in pattern.glob("[!.]*/[!.]*")}
         found = {path: prefix for path, prefix in found.items() if path.suffix.lower() in suffixes}
+        # An XDMF file keeps its values in an HDF5 file of the same name.
+        heavy = {path.with_suffix(".h5") for path in found if path.suffix.lower() == ".xdmf"}
+        found = {path: prefix for path, prefix in found.items() if path not in heavy}
     elif pattern.exists():
         found = {pattern: ""}
     else:
@@ -210,7 +227,12 @@ def find_files(pattern: Path) -> dict[Path, str]:
 def _read_all(prefixes: Mapping[Path, str]) -> Iterator[Array]:
     """The arrays of many files, of which only the few that were used last stay open."""
     largest = max(1, *(path.stat().st_size for path in prefixes))
-    kept_open = min(max(_OPEN_BYTES // largest, _FEWEST_OPEN_FILES), _MOST_OPEN_FILES)
+    kept_open = max(_OPEN_BYTES // largest, _FEWEST_OPEN_FILES)
+    if all(map(is_mesh_file, prefixes)):
+        # These are read whole and hold no handle, but they grow as they are decompressed.
+        kept_open = max(kept_open // _MESH_COMPRESSION, _FEWEST_OPEN_FILES)
+    else:
+        kept_open = min(kept_open, _MOST_OPEN_FILES)
     opened = lru_cache(kept_open)(_read_file)
 
     def fetch(path: Path, number: int, index: Index) -> Values:

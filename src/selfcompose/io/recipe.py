@@ -14,6 +14,8 @@ class Recipe(Config):
 
     main: ClassVar[str]
     """The array that a .npy file keeps."""
+    on_meshes: ClassVar[bool] = False
+    """A sample then holds `points` and `triangle` beside its fields, and gets a file of its own."""
 
     @abstractmethod
     def sample(self, rng: np.random.Generator, index: int) -> dict[str, Values]:

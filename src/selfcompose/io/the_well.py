@@ -57,7 +57,7 @@ def with_declared_axes(file: h5py.File, array: Array) -> Array:
 def _constant_along(array: Array, axis: int, size: int, is_omitted: bool) -> Array:
     """Repeat an array along an axis that it lacks, or that has length one."""
     if not is_omitted:
-        array = array.indexed([0 if i == axis else slice(None) for i in range(len(array.shape))])
+        array = array.along(axis, 0)
     order = list(range(1, len(array.shape) + 1))
     order.insert(axis, 0)
     return array.repeated(size).transposed(order)

@@ -13,7 +13,6 @@ from selfcompose.core.threads import side_by_side
 from selfcompose.operators.codec import Prediction
 from selfcompose.operators.data.samples import Item, Samples
 from selfcompose.operators.operator import Estimate, Operator
-from selfcompose.operators.ranges import extremes
 
 _MOST_POINTS_SIDE_BY_SIDE = 2**18
 """Larger samples go through the network one at a time, for the sake of memory."""
@@ -42,30 +41,11 @@ def map_batches[Result](
     return results
 
 
-class RangeCheck:
-    """Refuses inputs far outside a model's range, which come in batches."""
-
-    def __init__(self, model: Operator, extrapolate: bool) -> None:
-        self.codec, self.ranges = model.codec, {} if extrapolate else model.input_ranges
-        self.found: dict[str, list[Tensor]] = {key: [] for key in self.ranges}
-
-    def add(self, batch: Sequence[Tensor]) -> None:
-        for field, array in zip(self.codec.layout.inputs, batch, strict=True):
-            if field.key in self.ranges:
-                found = extremes(self.codec.pack(field, array).values)
-                self.ranges[field.key].require_near(field.key, found)
-                self.found[field.key].append(found)
-
-    def finish(self) -> None:
-        """Only a whole set can be too faint."""
-        for key, known in self.ranges.items():
-            known.require_not_faint(key, torch.cat(self.found[key]))
-
-
 def finite_targets(prediction: Prediction, samples: Samples, items: list[Item]) -> list[Tensor]:
     """A prediction as a list with an entry for each target, refused unless it is finite."""
     targets = list(prediction.values()) if isinstance(prediction, dict) else [prediction]
-    if not all(values.isfinite().all() for values in targets):
+    # With a geometry, NaN stands for no value, and a failure is infinite.
+    if any((x.isinf() if samples.layout.geometry else ~x.isfinite()).any() for x in targets):
         raise ConvergenceError(
             f"{samples.arrays[0]}: the prediction near sample {items[0][0]} is not finite; "
             "the input is far outside what the model was trained on"

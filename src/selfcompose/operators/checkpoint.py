@@ -15,13 +15,16 @@ from selfcompose.core.network import Network
 from selfcompose.io.arrays import reading
 from selfcompose.io.checkpoint import FORMAT_VERSION, find_checkpoint, read_tensors, write_tensors
 from selfcompose.io.files import PathLike
+from selfcompose.operators.assembly import assembled, backbone_problem, codec_for
+from selfcompose.operators.data.geometry import fixed_geometry
 from selfcompose.operators.data.layout import Layout
-from selfcompose.operators.operator import Operator, codec_for, stepped
+from selfcompose.operators.operator import Operator
 from selfcompose.operators.ranges import InputRange
 from selfcompose.operators.registry import architecture, stored_options
 from selfcompose.operators.settling import Calibration
 
 _WAVE_MODEL = "this is a wave model, which takes no pairs; use it with simulate"
+_FIXED_GEOMETRY = "geometry"
 
 
 class Header(Config):
@@ -52,7 +55,10 @@ def save_operator(model: Operator, path: PathLike) -> None:
         input_ranges=model.input_ranges,
         calibration=model.calibration,
     )
-    write_tensors(Path(path), model.state_dict(), header.model_dump())
+    tensors, geometry = model.state_dict(), model.layout.geometry
+    if geometry and geometry.fixed:
+        tensors[_FIXED_GEOMETRY] = torch.tensor(geometry.fixed.read())
+    write_tensors(Path(path), tensors, header.model_dump())
 
 
 def load_operator(
@@ -81,11 +87,15 @@ def operator_from(
     # caller's random numbers.
     with validating(str(path)), torch.random.fork_rng(devices=[]):
         header = Header(**fields)
-        kind = None
+        layout, kind, tensors = header.layout, None, dict(tensors)
+        if layout.geometry and _FIXED_GEOMETRY in tensors:
+            fixed = fixed_geometry(layout.inputs[-1].key, tensors.pop(_FIXED_GEOMETRY).numpy())
+            geometry = layout.geometry.model_copy(update={"fixed": fixed})
+            layout = layout.model_copy(update={"geometry": geometry})
         if header.model is not None:
             options = stored_options(header.model, header.options, header.format)
             kind = architecture(header.model, options)
-            problem = codec_for(header.layout, kind, None).problem
+            problem = backbone_problem(codec_for(layout, kind, None))
             networks = [kind.network(problem) for _ in header.served]
         elif network is not None:
             networks = [deepcopy(network) for _ in header.served]
@@ -93,11 +103,11 @@ def operator_from(
             raise InputError(
                 f"{path}: holds a network of your own; open it with load(path, network=...)"
             )
-    codec = codec_for(header.layout, kind, network)
+    codec = codec_for(layout, kind, network)
     model = Operator(
-        header.layout,
+        layout,
         kind,
-        [stepped(network, codec) for network in networks],
+        [assembled(network, codec, kind is None) for network in networks],
         header.served,
         header.depth,
         header.input_ranges,

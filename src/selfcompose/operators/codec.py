@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from selfcompose.core.errors import InputError
-from selfcompose.core.resampling import resize
+from selfcompose.core.metrics import zero_filled
+from selfcompose.core.resampling import regrid
 from selfcompose.io.arrays import Array
 from selfcompose.io.picks import split_key
 from selfcompose.operators.backbones.problem import Problem
@@ -34,6 +35,8 @@ class Packed(NamedTuple):
     """The axes of samples and sources, which were flattened into the first."""
     grid: Shape
     """The grid that the values were given on."""
+    is_inside: Tensor | None = None
+    """The mask on that grid, if it is not the one that `values` are on."""
 
 
 @dataclass(frozen=True)
@@ -45,13 +48,21 @@ class Codec:
     any_grid: bool = False
     knows_equation: bool = False
     periodic: bool = False
+    same_domain: bool = False
+    """Another grid can be taken to cover the same domain, and not a larger one at equal spacing."""
     resample: bool = False
-    """Take any grid over the same domain, by interpolation if the network is tied to its own."""
+    """The user says so, and wants results on the grid given even if training thinned it."""
+
+    @property
+    def takes_any_grid(self) -> bool:
+        """By interpolation, if the network is tied to its own."""
+        return self.any_grid or self.same_domain or self.resample or bool(self.layout.region)
 
     @property
     def has_source(self) -> bool:
         """Whether the last input is a source, which the network keeps apart from the others."""
-        return self.separate_source and len(self.layout.inputs) > 1 and not self.layout.history
+        is_steady = self.layout.is_plain and not self.layout.history
+        return self.separate_source and len(self.layout.inputs) > 1 and is_steady
 
     @property
     def problem(self) -> Problem:
@@ -91,17 +102,17 @@ class Codec:
                 imaginary += target.channels
         return found
 
-    def samples(self, arrays: Sequence[Array]) -> Samples:
+    def samples(self, arrays: Sequence[Array | None]) -> Samples:
         """The inputs and perhaps the targets, refused if the model cannot take them."""
         return self.aligned(arrays).checked(positive=self.knows_equation)
 
-    def aligned(self, arrays: Sequence[Array]) -> Samples:
+    def aligned(self, arrays: Sequence[Array | None]) -> Samples:
         """Like `samples`, but with only the shapes checked."""
-        return Samples.of(arrays, self.layout, self.any_grid or self.resample, not self.resample)
+        return Samples.of(arrays, self.layout, self.takes_any_grid, not self.resample)
 
     @cached_property
     def input_channels(self) -> list[list[int]]:
-        """Where each input lies in the coefficient, if there is no separate source."""
+        """Where each input lies in the coefficient. A separate source does not."""
         ends = list(accumulate(map(_real_channels, self.layout.inputs)))
         return [list(range(*span)) for span in pairwise([0, *ends])]
 
@@ -136,19 +147,24 @@ class Codec:
         return coefficient, self.source(arrays[-1], coefficient)
 
     def coefficient(self, arrays: Sequence[Tensor]) -> Packed:
-        """The first inputs as channels of one field. A parameter fills the grid."""
+        """The first inputs as channels of one field, NaN outside. A parameter fills the grid."""
         fields = self.layout.inputs
         parts = [self.pack(field, array) for field, array in zip(fields, arrays, strict=False)]
-        if len(parts) == 1:
+        if len(parts) == 1 and self.layout.is_plain:
             return self._on_own_grid(parts[0])
         lead = max((part.lead for part in parts), key=len)
-        grid = max((part.grid for part in parts), key=prod)
+        grids = (part.grid for field, part in zip(fields, parts, strict=False) if field.on_grid)
+        grid = next(grids, self.layout.grid)
         channels = []
         for field, part in zip(fields, parts, strict=False):
             _require_fit(field, part, lead, grid)
             # A medium is repeated for each of its sources.
             repeats = prod(lead[len(part.lead) :])
             channels.append(part.values[:, None].expand(-1, repeats, -1, *grid).flatten(0, 1))
+        if geometry := self.layout.geometry:
+            is_inside = ~channels[-1][:, :1].isnan() if geometry.region else channels[-1] > 0.5
+            first = 0 if geometry.hides_inputs else -1
+            channels[first:] = [values.where(is_inside, torch.nan) for values in channels[first:]]
         return self._on_own_grid(Packed(torch.cat(channels, dim=1), lead, grid))
 
     def source(self, array: Tensor, coefficient: Packed) -> Packed:
@@ -175,7 +191,7 @@ class Codec:
 
     def unpack(self, solution: Tensor, like: Packed) -> list[Tensor]:
         """A network's output as each target was laid out, with the samples and grid of an input."""
-        solution, arrays = resize(solution, like.grid, self.periodic), []
+        solution, arrays = self.on_grid_of(solution, like), []
         for field, channels in zip(self.layout.targets, self.target_channels, strict=True):
             values = solution[:, channels] if len(self.layout.targets) > 1 else solution
             if field.is_complex:
@@ -193,7 +209,7 @@ class Codec:
     def pack(self, field: Field, array: Tensor) -> Packed:
         """One array, in any layout that can be read as `field`."""
         shape, name = tuple(array.shape), f"'{field.key}'"
-        lead, found, grid = self.layout.locate(field, shape, name, self.any_grid or self.resample)
+        lead, found, grid = self.layout.locate(field, shape, name, self.takes_any_grid)
         if array.is_complex() and not field.is_complex:
             raise InputError(f"{name} is complex, but the model was trained on real values")
         grid = grid or (1,) * len(self.layout.grid)
@@ -206,8 +222,42 @@ class Codec:
         return Packed(values.clone(memory_format=torch.contiguous_format), lead, grid)
 
     def _on_own_grid(self, packed: Packed) -> Packed:
-        grid = packed.grid if self.any_grid else self.layout.grid
-        return packed._replace(values=resize(packed.values, grid, self.periodic))
+        layout = self.layout
+        if self.any_grid or layout.region or packed.grid == layout.grid:
+            return packed
+        if layout.geometry is None:
+            return packed._replace(values=self.regridded_input(packed.values))
+        values, weights = self._regridded_with_gaps(packed.values, layout.grid)
+        is_inside = ~packed.values[:, -1:].isnan()
+        return Packed(values.where(weights >= 0.5, torch.nan), packed.lead, packed.grid, is_inside)
+
+    def on_grid_of(self, solution: Tensor, like: Packed) -> Tensor:
+        """A solution on the grid that an input was given on."""
+        if self.layout.region:
+            return solution
+        cubic = self.regridded(solution, like.grid, taps=4)
+        if like.is_inside is None:
+            return cubic
+        # Beside the mask fewer points serve, and a part too thin for the own grid gets the mean.
+        linear, _ = self._regridded_with_gaps(solution, like.grid)
+        mean = solution.nanmean(dim=tuple(range(2, solution.ndim)), keepdim=True)
+        filled = cubic.where(~cubic.isnan(), linear.where(~linear.isnan(), mean))
+        return filled.where(like.is_inside, torch.nan)
+
+    def regridded_input(self, fields: Tensor) -> Tensor:
+        """On the own grid, and within their range, so that a jump does not ring past a bound."""
+        axes, cubic = tuple(range(2, fields.ndim)), self.regridded(fields, self.layout.grid, taps=4)
+        return cubic.clamp(fields.amin(axes, keepdim=True), fields.amax(axes, keepdim=True))
+
+    def regridded(self, fields: Tensor, grid: Sequence[int], taps: int) -> Tensor:
+        margins = (0, 1) if self.periodic and sum(self.layout.margins) != 1 else self.layout.margins
+        return regrid(fields, grid, margins, self.periodic, taps)
+
+    def _regridded_with_gaps(self, fields: Tensor, grid: Sequence[int]) -> tuple[Tensor, Tensor]:
+        """Linear interpolation among the points that have values, and their share of the weight."""
+        weights = self.regridded((~fields.isnan()).to(fields.dtype), grid, taps=2)
+        sums = self.regridded(zero_filled(fields), grid, taps=2)
+        return (sums / weights.where(weights > 0, 1)).where(weights > 0, torch.nan), weights
 
 
 def _real_channels(field: Field) -> int:

@@ -3,19 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from selfcompose.core.progress import Progress, silent
-from selfcompose.core.resampling import resize
 from selfcompose.io.files import PathLike
 from selfcompose.operators.batches import by_sample, finite_targets, map_batches
 from selfcompose.operators.checkpoint import load_operator
-from selfcompose.operators.data.keys import recall_pairs
-from selfcompose.operators.data.layout import as_keys
+from selfcompose.operators.data.layout import Reading
+from selfcompose.operators.data.placing import Placed
+from selfcompose.operators.data.recall import recall_pairs
 from selfcompose.operators.data.samples import Item, Samples
+from selfcompose.operators.data.series import recall_trajectories
 from selfcompose.operators.data.torch_dataset import Pairs, open_pairs
-from selfcompose.operators.data.trajectories import recall_trajectories
 from selfcompose.operators.operator import Estimate, Operator
 from selfcompose.operators.rollout import require_no_steps
 from selfcompose.operators.rollout_scores import from_the_start, score_rollouts
@@ -33,6 +34,8 @@ def evaluate(
     inputs: str | Sequence[str] = (),
     target: str | Sequence[str] | None = None,
     trajectory: str | Sequence[str] = (),
+    mask: str | None = None,
+    points: str | Sequence[str] = (),
     device: str = "auto",
     progress: Progress = silent,
 ) -> Scores:
@@ -46,10 +49,12 @@ def evaluate(
         tolerance: In place of a depth, stop each sample once its error bound is within this.
         steps: For a model of trajectories, how far to roll out from the first frames of each. By
             default it is to the end of the shortest.
-        resample: Interpolate from and to another grid over the same domain.
+        resample: Take another grid to cover the same domain, where the model does not by itself.
         inputs: The inputs' keys, if they differ from those in training.
         target: The targets' keys, likewise.
         trajectory: The keys of the fields that change in time, likewise.
+        mask: The key of the mask, likewise.
+        points: The key of the positions, likewise.
         device: Where a model that is not yet open runs: `auto`, `cpu`, `cuda` or `cuda:N`.
         progress: Called with the share done and a short status.
 
@@ -62,17 +67,18 @@ def evaluate(
         assert scores.relative_l2 < 0.01
         ```
     """
-    model = load_operator(model, device)
+    given, model = Reading.given(**locals()), load_operator(model, device)
     model.require_reachable(depth, tolerance)
     model = model.resampled() if resample else model
-    if model.layout.history:
-        keys = as_keys(trajectory) or as_keys(target)
-        series = recall_trajectories(open_pairs(data), model.layout, keys, as_keys(inputs))
-        forecasts = from_the_start(model.codec, series.checked(model.layout.history + 1), steps)
+    layout, collection = model.layout, open_pairs(data, ragged=bool(model.layout.region))
+    if layout.history:
+        placed = Placed.for_model(collection, layout, given)
+        series = recall_trajectories(placed, layout, given, thins=not resample)
+        forecasts = from_the_start(model.codec, series.checked(layout.history + 1), steps)
         return score_rollouts(model, forecasts, depth, progress)
     require_no_steps(steps, trajectory)
-    pairs = recall_pairs(open_pairs(data), model.layout, as_keys(inputs), as_keys(target))
-    return score(model, model.codec.samples(pairs), depth, tolerance, progress)
+    samples = model.codec.samples(recall_pairs(collection, layout, given))
+    return score(model, samples, depth, tolerance, progress)
 
 
 def score(
@@ -86,7 +92,7 @@ def score(
 
     def measure(items: list[Item], batch: list[Tensor]) -> tuple[Tensor, Estimate]:
         found = model.estimate(*batch[:count], depth=depth, tolerance=tolerance, extrapolate=True)
-        norms = _norms(model, finite_targets(found.prediction, samples, items), batch)
+        norms = _norms(model, [finite_targets(found.prediction, samples, items)], batch)[0]
         return norms, replace(found, prediction={})
 
     batches = map_batches(measure, model, samples, range(len(samples)), progress)
@@ -107,8 +113,9 @@ def score_each_depth(model: Operator, samples: Samples, rows: Sequence[int]) -> 
         # A model that knows its equation also yields the depths that it was not trained at.
         if len(predictions) > len(model.depths):
             predictions = [model(*batch[:count], depth=d, extrapolate=True) for d in model.depths]
-        targets = (finite_targets(prediction, samples, items) for prediction in predictions)
-        return torch.stack([_norms(model, found, batch) for found in targets])
+        return _norms(
+            model, [finite_targets(found, samples, items) for found in predictions], batch
+        )
 
     found = torch.cat(map_batches(measure, model, samples, rows, silent), dim=1)
     return {
@@ -116,14 +123,28 @@ def score_each_depth(model: Operator, samples: Samples, rows: Sequence[int]) -> 
     }
 
 
-def _norms(model: Operator, predictions: list[Tensor], batch: list[Tensor]) -> Tensor:
-    codec = model.codec
-    state, _, truth = codec.pairs(batch)
-    # The baseline's error counts as zero where no mean is known, and is then not reported.
-    baseline = truth if model.target_mean is None else model.target_mean[None].double()
-    baseline = state[:, codec.last_frame] if model.layout.history else baseline
-    baseline = resize(baseline, truth.shape[2:], codec.periodic)
-    return error_norms(codec, codec.target(predictions), truth, baseline)
+def _norms(model: Operator, predictions: Sequence[list[Tensor]], batch: list[Tensor]) -> Tensor:
+    """The `error_norms` of several predictions for one batch, along a new first axis."""
+    codec, count = model.codec, len(model.layout.inputs)
+    truth = codec.target(batch[count:])
+    baseline = _baseline(model, batch[:count], truth)
+    return torch.stack([error_norms(codec, codec.target(u), truth, baseline) for u in predictions])
+
+
+def _baseline(model: Operator, inputs: list[Tensor], truth: Tensor) -> Tensor:
+    """Its error counts as zero where no mean is known, and is then not reported."""
+    codec, geometry = model.codec, model.layout.geometry
+    if model.layout.history:
+        state = codec.coefficient(inputs)
+        return codec.on_grid_of(state.values[:, codec.last_frame], state)
+    if model.target_mean is None:
+        return truth
+    mean = model.target_mean[None].double()
+    if not (geometry and geometry.region):
+        return codec.regridded(mean, truth.shape[2:], taps=2)
+    fixed, given = geometry.fixed_values, inputs[-1].numpy(force=True)
+    is_fixed = fixed is not None and all(np.array_equal(x, fixed, equal_nan=True) for x in given)
+    return mean if is_fixed else mean.mean(dim=2, keepdim=True)
 
 
 def _scores(model: Operator, norms: Tensor, depth: int, samples: Samples) -> Scores:

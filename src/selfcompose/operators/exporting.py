@@ -9,10 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from selfcompose.core.errors import InputError, SelfComposeError, needing_extra
+from selfcompose.core.tensors import to_tensor
 from selfcompose.io.files import PathLike, atomic, require_new
 from selfcompose.io.reading import require_not_an_input
 from selfcompose.operators.baselines.afno import FourierMixer
 from selfcompose.operators.checkpoint import load_operator
+from selfcompose.operators.data.geometry import Region
 from selfcompose.operators.data.layout import Field
 from selfcompose.operators.layers.spectral import SpectralConvolution
 from selfcompose.operators.operator import Operator
@@ -34,19 +36,24 @@ class _Program(nn.Module):
     With `as_pairs`, complex values have a last axis of their two parts, since ONNX has none.
     """
 
+    fixed: Tensor | None
+
     def __init__(self, model: Operator, depth: int, as_pairs: bool) -> None:
         super().__init__()
         network = deepcopy(model.network(depth)).cpu().requires_grad_(False)
         self.model = Operator(model.layout, model.architecture, [network], [[depth]], depth)
-        self.as_pairs = as_pairs
+        self.as_pairs, geometry = as_pairs, model.layout.geometry
+        fixed = geometry and geometry.fixed
+        self.fields = model.layout.data_inputs if fixed else model.layout.inputs
+        """The program's inputs. A geometry that all training samples shared is built in."""
+        self.register_buffer("fixed", to_tensor(fixed.read()) if fixed else None)
 
-    def forward(self, *inputs: Tensor) -> Tensor | Tensors:
-        codec = self.model.codec
-        if self.as_pairs:
-            pairs = zip(codec.layout.inputs, inputs, strict=True)
-            inputs = tuple(
-                torch.view_as_complex(x) if field.is_complex else x for field, x in pairs
-            )
+    def forward(self, *given: Tensor) -> Tensor | Tensors:
+        codec, pairs = self.model.codec, zip(self.fields, given, strict=True)
+        inputs = [
+            torch.view_as_complex(x) if f.is_complex and self.as_pairs else x for f, x in pairs
+        ]
+        inputs += [] if self.fixed is None else [self.fixed]
         coefficient, source = codec.inputs(inputs)
         network, depth = self.model.network(self.model.depth), self.model.depth
         solution = network(coefficient.values, source and source.values, depth=depth)
@@ -55,29 +62,44 @@ class _Program(nn.Module):
             results = [torch.view_as_real(u) if u.is_complex() else u for u in results]
         return results[0] if len(results) == 1 else tuple(results)
 
-    def example(self, samples: int, sources: int) -> Tensors:
+    def example(self, samples: int, sources: int, points: int) -> Tensors:
         """Random inputs with the training data's mean and spread."""
         layout, codec = self.model.layout, self.model.codec
-        units, inputs, channel = self.model.network(self.model.depth).units, [], 0
-        for field in layout.inputs:
+        units, inputs = self.model.network(self.model.depth).units, []
+        grid = (points,) if self.takes_any_points else layout.grid
+        for field, channels in zip(self.fields, codec.input_channels, strict=False):
             is_source = codec.has_source and field is layout.inputs[-1]
             affine = units.source if is_source else units.coefficient
-            first = 0 if is_source else channel
+            first = 0 if is_source else channels[0]
             shift, scale = (
                 x.flatten()[first % x.numel()].item() for x in (affine.shift, affine.scale)
             )
-            shape = (*(samples, sources)[: layout.lead_axes(field)], *field.shape(layout.grid))
-            values = shift + scale * torch.randn(shape, dtype=_dtype(field))
+            shape = (*(samples, sources)[: layout.lead_axes(field)], *field.shape(grid))
+            dtype = getattr(torch, field.dtype.name)
+            values = shift + scale * torch.randn(shape, dtype=dtype)
+            if layout.geometry and field is layout.inputs[-1]:
+                values = _random_geometry(layout.region, shape).to(dtype)
             inputs.append(
                 torch.view_as_real(values) if field.is_complex and self.as_pairs else values
             )
-            channel += field.channels * (1 + field.is_complex)
         return tuple(inputs)
 
+    @property
+    def takes_any_points(self) -> bool:
+        return self.model.layout.region is not None and self.fixed is None
 
-def _dtype(field: Field) -> torch.dtype:
-    real = torch.float64 if field.is_double else torch.float32
-    return real.to_complex() if field.is_complex else real
+    def free_axes(self, field: Field) -> dict[int, str]:
+        """The axes of an input or a result that may have any length, with their names."""
+        axes = dict(enumerate(("samples", "sources")[: self.model.layout.lead_axes(field)]))
+        has_points = self.takes_any_points and field.on_grid
+        return axes | ({1 + len(field.before): "points"} if has_points else {})
+
+
+def _random_geometry(region: Region | None, shape: tuple[int, ...]) -> Tensor:
+    if region is None:
+        return torch.rand(shape) > 0.2
+    low, high = torch.tensor([region.low, region.high], dtype=torch.float64)
+    return low.lerp(high, torch.rand(shape, dtype=torch.float64))
 
 
 def export(
@@ -127,25 +149,24 @@ def export(
     program, layout = _Program(model, depth, is_onnx).eval(), model.layout
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        traced, checked = program.example(2, 3), program.example(3, 2)
-    free = (torch.export.Dim("samples"), torch.export.Dim("sources"))
-    shapes = (tuple(dict(enumerate(free[: layout.lead_axes(f)])) for f in layout.inputs),)
+        traced, checked = program.example(2, 3, 301), program.example(3, 2, 407)
+    free = {name: torch.export.Dim(name) for name in ("samples", "sources", "points")}
+    axes = map(program.free_axes, program.fields)
+    shapes = (tuple({axis: free[name] for axis, name in own.items()} for own in axes),)
     with atomic(path) as scratch:
         written = (_write_onnx if is_onnx else _write_torch)(program, traced, shapes, scratch)
         found, expected = _as_tuple(written(*checked)), _as_tuple(program(*checked))
         error = max(map(_difference, found, expected, strict=True))
         if not error < _TOLERANCE:
             raise SelfComposeError(f"the exported program differs from the model by {error:.2g}")
-    keys = (field.key for field in layout.inputs)
+    inputs, results = (
+        zip(program.fields, checked, strict=True),
+        zip(layout.targets, expected, strict=True),
+    )
     return {
         "depth": depth,
-        "inputs": {
-            key: _signature(x, layout.lead_axes(f))
-            for key, x, f in zip(keys, checked, layout.inputs, strict=True)
-        },
-        "result": model.codec.named(
-            [_signature(u, layout.lead_axes(layout.targets[0])) for u in expected]
-        ),
+        "inputs": {field.key: _signature(x, program.free_axes(field)) for field, x in inputs},
+        "result": model.codec.named([_signature(u, program.free_axes(f)) for f, u in results]),
         "difference": error,
     }
 
@@ -156,13 +177,16 @@ def _as_tuple(results: Tensor | Tensors) -> Tensors:
 
 def _difference(found: Tensor, expected: Tensor) -> float:
     """Beyond the rounding of the values themselves, which a large offset makes coarse."""
+    if not torch.equal(found.isnan(), expected.isnan()):
+        return torch.inf
+    found, expected = found[~found.isnan()], expected[~expected.isnan()]
     rounding = 2 * torch.finfo(expected.dtype).eps * expected.abs()
     excess = ((found - expected).abs() - rounding).clamp(min=0).nan_to_num(torch.inf).max().item()
     return excess / (expected.std().item() or 1)
 
 
-def _signature(values: Tensor, lead: int) -> str:
-    axes = ", ".join(map(str, (*("samples", "sources")[:lead], *values.shape[lead:])))
+def _signature(values: Tensor, free: dict[int, str]) -> str:
+    axes = ", ".join(free.get(axis, str(size)) for axis, size in enumerate(values.shape))
     return f"{str(values.dtype).removeprefix('torch.')} ({axes})"
 
 
@@ -180,7 +204,7 @@ def _write_onnx(program: _Program, example: Tensors, shapes: Any, path: Path) ->
         import onnxscript  # noqa: F401
     if any(isinstance(layer, SpectralConvolution | FourierMixer) for layer in program.modules()):
         raise InputError("a model with Fourier layers cannot go to ONNX; export it to .pt2")
-    names = [field.key for field in program.model.layout.inputs]
+    names = [field.key for field in program.fields]
     torch.onnx.export(
         program,
         example,

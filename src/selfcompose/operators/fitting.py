@@ -8,25 +8,23 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from selfcompose.core.errors import ConvergenceError, InputError, keyword
+from selfcompose.core.errors import InputError, keyword
 from selfcompose.core.network import Network
 from selfcompose.core.progress import Progress, silent
 from selfcompose.io.checkpoint import MODEL_FILE
 from selfcompose.io.files import PathLike, write_text
-from selfcompose.operators.calibration import calibrated, step_scales
+from selfcompose.operators.assembly import codec_for
 from selfcompose.operators.checkpoint import load_operator, save_operator
 from selfcompose.operators.data.keys import unused_keys
-from selfcompose.operators.data.torch_dataset import Pairs, open_pairs
+from selfcompose.operators.data.torch_dataset import Pairs
 from selfcompose.operators.evaluation import score_each_depth
-from selfcompose.operators.lesson import Lesson
-from selfcompose.operators.operator import Operator, codec_for
+from selfcompose.operators.operator import Operator
 from selfcompose.operators.origin import Origin, origin
-from selfcompose.operators.rollout_scores import score_rollouts
 from selfcompose.operators.scores import Scores
 from selfcompose.operators.settings import OWN_LOSS, FitSettings, LossName, Symmetry
-from selfcompose.operators.stepwise import Stepwise
 from selfcompose.operators.supervised import Loss, Supervised
 from selfcompose.operators.symmetry import describe
+from selfcompose.operators.training_data import TrainingData
 from selfcompose.training.distributed import ProcessGroup
 from selfcompose.training.folder import RunFolder
 from selfcompose.training.launch import train
@@ -127,6 +125,10 @@ def fit(
     inputs: str | Sequence[str] | None = None,
     target: str | Sequence[str] | None = None,
     trajectory: str | Sequence[str] | None = None,
+    mask: str | None = None,
+    points: str | Sequence[str] | None = None,
+    latent: int | None = None,
+    centring: Literal["nodes", "cells"] | None = None,
     history: int | None = None,
     time_axis: Literal["second", "last"] | None = None,
     dims: Literal[1, 2, 3] | None = None,
@@ -159,7 +161,8 @@ def fit(
     Args:
         model: A model's name, by default `unet-self`. Or a `SelfComposing` network of your own,
             which is trained in place.
-        data: The training pairs, in any units: a file, a folder, a pattern or a list of those; a
+        data: The training pairs, in any units and perhaps at several resolutions:
+            a file, a folder, a pattern or a list of those; a
             dictionary of arrays; a tuple `(*inputs, target)` of arrays; or a torch `Dataset` whose
             items are such dictionaries or tuples, each of which is read once. Arrays are shaped
             (sample, *grid), with channels before or after the grid.
@@ -192,6 +195,15 @@ def fit(
         target: The target's key, or a list of keys for several targets.
         trajectory: In place of a target, the keys of fields that change in time. The model then
             learns one time step, and `inputs` are those that stay fixed along a trajectory.
+        mask: The key of an array that is true where there is a value, for each sample or for all.
+            A file's declared fill values and NumPy's masked arrays need no key.
+        points: The key of the positions, shaped (point, axis) or (sample, point, axis), or a key
+            for each coordinate. Fields are then (sample, point[, channel]). Mesh files need no key.
+        latent: For points, the nodes along the longest side of the grid that the backbone works on.
+            By default it follows the number of points.
+        centring: Whether the outermost values lie on the boundary (`nodes`) or half a spacing from
+            it (`cells`). It matters only on other grids. By default it is where the target stops
+            varying, and else `nodes`.
         history: The frames that a time step starts from, 1 by default.
         time_axis: Whether time comes before the grid (the default) or after it.
         dims: The number of grid axes, if the shapes leave that open.
@@ -203,7 +215,8 @@ def fit(
         loss: `h1+l2` (the default) is the mean of the relative H1 and L2 errors. The others are
             `h1`, `l2`, `log-l2`, `banded-h1` and `mse`. Or pass a function
             `loss(prediction, target)` that returns a batch's mean loss. It gets tensors in the
-            data's own units and layout, or dictionaries of them if there are several targets.
+            data's own units and layout, or dictionaries of them if there are several targets. Both
+            hold zeros where there is no value.
         optimizer: `soap` by default.
         schedule: Of the learning rate. `linear` (the default) is a plateau, which sinks after
             500 steps, and then a fall to zero.
@@ -259,16 +272,15 @@ def fit(
     if settings.loss == OWN_LOSS and own_loss is None:
         raise InputError("this run has a loss of your own; pass that function as `loss` again")
 
-    collection = open_pairs(data)
-    lesson = Lesson.of(collection, settings)
-    layout, is_resumed = lesson.layout, bool(folder and folder.record)
+    found = TrainingData.of(data, settings)
+    layout, is_resumed = found.layout, bool(folder and folder.record)
     if own is None and settings.start is None:
-        settings = lesson.with_declared_options(settings)
-    first = origin(own, settings, layout, lesson.arrays, is_resumed)
+        settings = found.with_declared_options(settings)
+    first = origin(own, settings, layout, found.pairs, is_resumed)
     settings, codec = first.complete(settings, group.device), codec_for(layout, first.kind, own)
     factor = first.kind.batch_factor(len(layout.grid)) if first.kind else 1
-    task = lesson.task(validation, codec, settings, group, own_loss, factor)
-    score_test = None if test is None else lesson.test(test, codec)
+    task = found.task(validation, codec, settings, group, own_loss, factor)
+    score_test = None if test is None else found.test(test, codec)
     if task.items_per_batch >= factor * _STEADY_BATCH and not layout.history:
         settings = settings.with_defaults({"learning_rate": 2 * settings.learning_rate})
     # The batch is stated, so that a run keeps it when resumed on another number of processes.
@@ -307,11 +319,11 @@ def fit(
             trainer.record,
             score_each_depth(trained, task.validation, task.split.validation),
             score_test(trained) if score_test and group.is_main else None,
-            unused_keys(collection, layout),
-            _rolled_out(trained, task),
+            unused_keys(found.placed.data, layout),
+            task.rollout_scores(trained),
         )
         if path:
-            _write_report(result, task, path)
+            _write_report(result, task, found, path)
     if first.kind is not None:
         first.kind.review(result.errors[trained.depth])
     return result
@@ -323,7 +335,7 @@ def _assembler(first: Origin, task: Supervised) -> Callable[[Trainer[Any]], Oper
     # No amplitude is out of range for a source that enters linearly, nor for a known equation.
     count = len(codec.layout.inputs) - (codec.has_source and (not kind or kind.linear_in_source))
     ranges = task.input_ranges(0 if codec.knows_equation else count)
-    mean = task.normalisation.mean_field.mean
+    mean = task.normalisation.baseline
     mean = mean if any(target.is_double for target in codec.layout.targets) else mean.float()
 
     def assemble(trainer: Trainer[Any]) -> Operator:
@@ -335,35 +347,16 @@ def _assembler(first: Origin, task: Supervised) -> Callable[[Trainer[Any]], Oper
         depth = min(errors, key=errors.__getitem__)
         model = Operator(codec.layout, kind, networks, served, depth, ranges, mean).eval()
         if trainer.record.finished:
-            model.calibration = calibrated(model, task.validation, task.split.validation)
-        if model.calibration and isinstance(task, Stepwise):
-            update = {"step_scales": step_scales(model, task.long_rollouts)}
-            model.calibration = model.calibration.model_copy(update=update)
+            model.calibration = task.calibration(model)
         return model
 
     return assemble
 
 
-def _rolled_out(model: Operator, task: Supervised) -> Scores | None:
-    if not isinstance(task, Stepwise):
-        return None
-    try:
-        return score_rollouts(model, task.long_rollouts)
-    except ConvergenceError as error:
-        raise ConvergenceError(
-            f"on held-out frames, {error}. The model is saved, but needs more time or data"
-        ) from None
-
-
-def _write_report(result: Fit, task: Supervised, folder: Path) -> None:
+def _write_report(result: Fit, task: Supervised, data: TrainingData, folder: Path) -> None:
     # Imported here because matplotlib is slow to load.
-    from selfcompose.operators.pictures import draw_sample
-    from selfcompose.operators.rollout_pictures import animate, draw_rollout_scores
     from selfcompose.training.pictures import draw_history
 
     write_text(folder / "summary.json", json.dumps(result.summary(), indent=2) + "\n")
     draw_history(result.record, folder)
-    if result.rollout and isinstance(task, Stepwise):
-        draw_rollout_scores(folder / "rollout.png", result.rollout)
-        animate(folder / "rollout.gif", result.model, task.long_rollouts)
-    draw_sample(folder / "sample.png", result.model, task.validation, task.split.validation[0])
+    task.draw(folder, result.model, result.rollout, data.mesh)

@@ -41,10 +41,8 @@ class Forecasts:
 
     def truth(self, items: Sequence[Item], step: int, device: torch.device) -> Tensor:
         """The packed frames after so many steps."""
-        layout = self.codec.layout
         arrays = []
-        for field, array in zip(layout.targets, self.windows.targets(step), strict=True):
-            array = array if self.codec.resample else layout.subsampled(field, array)
+        for array in self.windows.targets(step):
             values = np.concatenate([array.read(slice(row, row + 1)) for row, _ in items])
             arrays.append(widened(to_tensor(values, device)))
         return self.codec.target(arrays)

@@ -8,7 +8,7 @@ from torch import Tensor
 from selfcompose.core.metrics import banded_h1_norm, h1_norm, l2_norm
 from selfcompose.operators.normalisation import Normalisation
 
-type Norm = Callable[[Tensor], Tensor]
+type Norm = Callable[[Tensor, bool], Tensor]
 
 NORMS: dict[str, tuple[Norm, ...]] = {
     # H1 alone hardly sees a smooth error, and L2 alone is slow to teach the detail.
@@ -38,11 +38,12 @@ class WeightedErrors:
     def __init__(self, normalisation: Normalisation, loss: str, targets: Iterable[Tensor]) -> None:
         """`targets` are some batches of the training set, which show a target's typical size."""
         self.offset, self.variation = normalisation.offset, normalisation.variation
+        self.gaps = normalisation.codec.layout.has_gaps
         self.norms, self.is_logarithmic = NORMS.get(loss, ()), loss == "log-l2"
         sizes: dict[Norm, list[Tensor]] = {norm: [] for norm in (*self.norms, l2_norm)}
         for target in targets:
             for norm, found in sizes.items():
-                found.append(norm(self._scaled(target)))
+                found.append(norm(self._scaled(target), self.gaps))
         self.floors = {norm: _floor(torch.cat(found)) for norm, found in sizes.items()}
 
     def losses(self, solutions: Iterable[Tensor], target: Tensor) -> list[Tensor]:
@@ -51,8 +52,8 @@ class WeightedErrors:
         losses = []
         for solution in solutions:
             error = ((solution - target) / self.variation).float()
-            terms = [norm(error) / size for norm, size in sizes.items()] or [error.square()]
-            found = torch.stack(terms)
+            terms = [norm(error, self.gaps) / size for norm, size in sizes.items()]
+            found = torch.stack(terms or [l2_norm(error, self.gaps).square()])
             losses.append(
                 ((found / _LEAST_LOGGED).log1p() if self.is_logarithmic else found).mean()
             )
@@ -60,11 +61,11 @@ class WeightedErrors:
 
     def relative_l2(self, solutions: Iterable[Tensor], target: Tensor) -> Tensor:
         """The validation error, by (sample, solution)."""
-        errors = [l2_norm((solution - target) / self.variation) for solution in solutions]
+        errors = [l2_norm((u - target) / self.variation, self.gaps) for u in solutions]
         return torch.stack(errors, dim=1) / self._size(l2_norm, target)[:, None]
 
     def _size(self, norm: Norm, target: Tensor) -> Tensor:
-        return norm(self._scaled(target)).clamp(min=self.floors[norm])
+        return norm(self._scaled(target), self.gaps).clamp(min=self.floors[norm])
 
     def _scaled(self, target: Tensor) -> Tensor:
         return ((target - self.offset) / self.variation).float()

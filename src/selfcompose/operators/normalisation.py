@@ -35,23 +35,32 @@ class Normalisation:
         self.codec = codec
         self.coefficient, self.source, self.target = Moments(), Moments(), Moments()
         self.mean_field = MeanField()
+        geometry, gaps = codec.layout.geometry, codec.layout.has_gaps
+        has_fixed_points = not (geometry and geometry.region) or bool(geometry and geometry.fixed)
         generator, drawn = torch.Generator().manual_seed(0), []
         for coefficient, source, target in batches:
             self.coefficient.add(coefficient)
             self.target.add(target)
-            self.mean_field.add(target)
+            if has_fixed_points:
+                self.mean_field.add(target)
             if source is not None:
                 self.source.add(source)
             values = coefficient.transpose(0, 1).flatten(1)
             count = min(values.shape[1], 1 + _SAMPLED_VALUES * len(target) // samples)
             places = torch.randint(values.shape[1], (count,), generator=generator)
+            values = _with_gaps_redrawn(values) if geometry else values
             drawn += [values[:, places], values.amin(dim=1, keepdim=True)]
         self.input_values = torch.cat(drawn, dim=1)
 
-        # A network for any grid cannot hold a value for each point of this one.
-        pattern = self.target.deviation > _FIXED_PATTERN * self.mean_field.deviation
-        pattern &= samples > 1 and not (codec.any_grid or codec.knows_equation or codec.has_source)
         self.mean, self.deviation = self.target.mean, self.target.deviation
+        self.baseline = self.mean
+        """The training mean: at each point, if the samples share their points."""
+        if has_fixed_points:
+            self.baseline = self.mean_field.mean.where(~self.mean_field.mean.isnan(), self.mean)
+        pattern = torch.zeros_like(self.mean, dtype=torch.bool)
+        # A network for any grid or mask cannot hold a value for each point of this one.
+        if samples > 1 and not (gaps or codec.any_grid or codec.knows_equation or codec.has_source):
+            pattern = self.target.deviation > _FIXED_PATTERN * self.mean_field.deviation
         if pattern.any():
             self.mean = self.mean_field.mean.where(pattern, self.mean)
             self.deviation = self.mean_field.deviation.where(pattern, self.deviation)
@@ -102,3 +111,10 @@ class Normalisation:
             if field.is_complex:
                 scales[channels] = shared_by_parts(scales[channels])
         return scales
+
+
+def _with_gaps_redrawn(values: Tensor) -> Tensor:
+    """By (channel, value), with each channel's own values repeated in the place of its NaNs."""
+    counts = (~values.isnan()).sum(dim=1, keepdim=True).clamp(min=1)
+    places = torch.arange(values.shape[1], device=values.device) * counts // values.shape[1]
+    return values.sort(dim=1).values.gather(1, places).nan_to_num()

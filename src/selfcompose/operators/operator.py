@@ -8,44 +8,25 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map
 
 from selfcompose.core.errors import ConvergenceError, InputError, keyword
 from selfcompose.core.network import Network, Prepared
-from selfcompose.core.tensors import Field, to_tensor
+from selfcompose.core.tensors import Field
+from selfcompose.operators.assembly import codec_for
 from selfcompose.operators.backbones.architecture import Architecture
-from selfcompose.operators.backbones.stepper import Stepper
-from selfcompose.operators.codec import Codec, Packed, Prediction
+from selfcompose.operators.backbones.on_points import OnPoints
+from selfcompose.operators.backbones.wrapper import Wrapper
+from selfcompose.operators.codec import Packed, Prediction
 from selfcompose.operators.data.layout import Layout
-from selfcompose.operators.ranges import InputRange, extremes
+from selfcompose.operators.given import as_tensors, asked_positions, with_geometry, with_history
+from selfcompose.operators.input_check import InputCheck
+from selfcompose.operators.ranges import InputRange
 from selfcompose.operators.rollout import TimeStepping, require_steps
 from selfcompose.operators.settling import Answer, Calibration, Settling
 
 _UNRELATED = 2.0
 """No bound of a rollout passes this, the greatest relative error between fields of equal size."""
-
-
-def codec_for(
-    layout: Layout, architecture: Architecture | None, network: nn.Module | None
-) -> Codec:
-    """A user's own network keeps its source apart if its backbone prepares the coefficient."""
-    if architecture is None:
-        return Codec(layout, hasattr(getattr(network, "backbone", None), "prepare"))
-    return Codec(
-        layout,
-        architecture.separate_source or architecture.form == "scattering",
-        architecture.any_grid,
-        architecture.knows_equation,
-        architecture.periodic,
-    )
-
-
-def stepped(network: Network[Any, Any], codec: Codec) -> Network[Any, Any]:
-    """The network itself, or for trajectories the time step that is made of it."""
-    if not codec.layout.history:
-        return network
-    if codec.knows_equation:
-        raise InputError("this model solves a steady equation; trajectories need a general model")
-    return Stepper(network, codec.last_frame, len(codec.layout.grid))
 
 
 @dataclass(frozen=True)
@@ -83,6 +64,9 @@ class Operator(nn.Module):
     It takes its inputs in physical units and in the layout of its training data, with a leading
     axis of samples or as one sample without it. It returns a tensor laid out like its training
     target, or a dictionary of them if it has several targets.
+
+    A mask or the positions of points are its last input. That may be left out if all training
+    samples had the same, or if the mask follows from the inputs' gaps. Results are NaN outside it.
 
     With NumPy arrays as inputs, the result is on the CPU and tracks no gradients, so `np.asarray`
     accepts it. With tensors, or after `model.train()`, it is differentiable.
@@ -142,6 +126,7 @@ class Operator(nn.Module):
         *inputs: Field,
         depth: int | None = None,
         tolerance: float | None = None,
+        at: Field | None = None,
         extrapolate: bool = False,
     ) -> Prediction:
         """Predict.
@@ -151,18 +136,22 @@ class Operator(nn.Module):
             depth: The number of compositions, if not the model's own. Past the trained depths it
                 is a limit, and each sample stops once it has settled.
             tolerance: In place of a depth, stop each sample once its error bound is within this.
+            at: For a model on points, other positions to predict at, as (point, axis) or
+                (sample, point, axis).
             extrapolate: Accept inputs far outside the range of the training data.
 
         Raises:
             ConvergenceError: If some sample's bound does not reach `tolerance`.
         """
-        if tolerance is None:
+        if tolerance is None and at is None:
             with self._tracking(inputs):
-                coefficient, source = self.codec.inputs(self._tensors(inputs, extrapolate))
+                coefficient, source = self._packed(inputs, extrapolate)
                 solution = self._solver(coefficient, depth)(source and source.values)
                 return self._result(solution, source or coefficient, inputs)
-        found = self.estimate(*inputs, depth=depth, tolerance=tolerance, extrapolate=extrapolate)
-        require_within(found.error_bound, tolerance)
+        found = self.estimate(
+            *inputs, depth=depth, tolerance=tolerance, at=at, extrapolate=extrapolate
+        )
+        require_within(found.error_bound, tolerance or torch.inf)
         return found.prediction
 
     def estimate(
@@ -170,6 +159,7 @@ class Operator(nn.Module):
         *inputs: Field,
         depth: int | None = None,
         tolerance: float | None = None,
+        at: Field | None = None,
         extrapolate: bool = False,
     ) -> Estimate:
         """Predict, and also give each sample's error bound and the depth that it used.
@@ -177,18 +167,40 @@ class Operator(nn.Module):
         The arguments are those of a call. A sample that misses `tolerance` shows it in its bound.
         """
         self.require_reachable(depth, tolerance)
-        trained = self._trained_depth(depth)
-        with self._tracking(inputs):
-            coefficient, source = self.codec.inputs(self._tensors(inputs, extrapolate))
-            medium, like = self.network(trained).prepare(coefficient.values), source or coefficient
-            answer = self._answer(medium, source and source.values, depth, tolerance)
-            bound, used = (found.cpu().view(like.lead) for found in answer[1:])
-            prediction = self._result(answer.solution, like, inputs)
+        given = [*inputs, at]
+        with self._tracking(given):
+            packed = self._packed(inputs, extrapolate)
+            found = self.answered(*packed, depth, tolerance, at, extrapolate)
+        if self._is_differentiable(given):
+            return found
+        return replace(found, prediction=tree_map(Tensor.cpu, found.prediction))
+
+    def answered(
+        self,
+        coefficient: Packed,
+        source: Packed | None,
+        depth: int | None,
+        tolerance: float | None,
+        at: Field | None,
+        extrapolate: bool,
+    ) -> Estimate:
+        """Like `estimate`, for inputs that are packed and checked."""
+        network, like = self.network(self._trained_depth(depth)), source or coefficient
+        medium = network.prepare(coefficient.values)
+        if at is not None:
+            self.require_other_points()
+            assert isinstance(network, OnPoints)
+            asked = asked_positions(self.codec, at, coefficient, extrapolate)
+            medium = replace(medium, context=network.asked_at(medium.context, asked))
+            like = like._replace(grid=asked.shape[1:2])
+        answer = self._answer(medium, source and source.values, depth, tolerance)
+        bound, used = (found.cpu().view(like.lead) for found in answer[1:])
+        prediction = self.codec.named(self.codec.unpack(answer.solution, like))
         return Estimate(prediction, bound if self.calibration else None, used)
 
     def iterates(self, *inputs: Field, extrapolate: bool = False) -> Iterator[Prediction]:
         """Yield the prediction at each of the model's depths in turn, sharing their work."""
-        coefficient, source = self.codec.inputs(self._tensors(inputs, extrapolate))
+        coefficient, source = self._packed(inputs, extrapolate)
         every = [tuple(range(1, self.depth + 1))]
         for depths in every if self.codec.knows_equation else sorted(self.served):
             with self._tracking(inputs):
@@ -212,13 +224,15 @@ class Operator(nn.Module):
         """
         if not self.codec.has_source:
             return partial(self, *media, depth=depth, extrapolate=extrapolate)
-        coefficient = self.codec.coefficient(self._tensors(media, extrapolate))
+        coefficient = self.codec.coefficient(as_tensors(media, self.layout, self.device))
+        self.input_check(extrapolate).add(coefficient).finish()
         solver = self._solver(coefficient, depth)
 
         def solve(sources: Field) -> Prediction:
-            (values,) = self._tensors([sources], extrapolate, first=len(media))
+            (values,) = as_tensors([sources], self.layout, self.device)
             with self._tracking([*media, sources]):
                 source = self.codec.source(values, coefficient)
+                self.input_check(extrapolate).add(None, source).finish()
                 return self._result(solver(source.values), source, [*media, sources])
 
         return solve
@@ -238,22 +252,12 @@ class Operator(nn.Module):
         Raises:
             ConvergenceError: If the rollout blows up.
         """
-        stepping, fields = self.layout.stepping, self.layout.targets
+        stepping = self.layout.stepping
         if stepping is None:
             raise InputError("this model was not trained on trajectories, so it takes no steps")
-        arrays = [to_tensor(array, self.device) for array in inputs]
-        for number, (field, array) in enumerate(zip(fields, arrays, strict=False)):
-            axis = array.ndim - len(field.shape(self.layout.grid)) - 1
-            frames = array.movedim(-1, axis) if stepping.time_last and axis in (0, 1) else array
-            if axis not in (0, 1) or frames.shape[axis] < stepping.history:
-                raise InputError(
-                    f"'{field.key}' has shape {tuple(array.shape)}, but needs an axis of time "
-                    f"with at least {stepping.history} frames of shape "
-                    f"{field.shape(self.layout.grid)}"
-                )
-            arrays[number] = frames.narrow(axis, -stepping.history, stepping.history)
         with self._tracking(inputs):
-            state, _ = self.codec.inputs(self._tensors(arrays, extrapolate))
+            arrays = with_history(as_tensors(inputs, self.layout, self.device), self.layout)
+            state, _ = self._packed(arrays, extrapolate)
             answers = self.answers(state.values, steps, depth, extrapolate=extrapolate)
             later = zip(*(self.codec.unpack(a.solution, state) for a in answers), strict=True)
             axis = -1 if stepping.time_last else len(state.lead)
@@ -271,20 +275,16 @@ class Operator(nn.Module):
     ) -> Iterator[Answer]:
         """Yield each step of a rollout from a packed input, with the bound on its error so far."""
         require_steps(steps)
-        network, latest = self.network(self._trained_depth(depth)), list[Answer]()
-
-        def advance(state: Tensor) -> Tensor:
-            latest[:] = [self._answer(network.prepare(state), None, depth, None)]
-            return latest[0].solution
-
+        network, calibration = self.network(self._trained_depth(depth)), self.calibration
+        stepping = TimeStepping(
+            self.codec, lambda given: self._answer(network.prepare(given), None, depth, None)
+        )
         ranges, total = {} if extrapolate else self.input_ranges, torch.zeros(())
-        for step, _ in enumerate(TimeStepping(self.codec, advance).frames(state, steps, ranges), 1):
-            total = total + latest[0].bound
-            if self.calibration and self.calibration.step_scales:
-                bound = (total * self.calibration.step_scale(step)).clamp(max=_UNRELATED)
-                yield latest[0]._replace(bound=bound)
-            else:
-                yield latest[0]._replace(bound=total)
+        for step, answer in enumerate(stepping.results(state, steps, ranges), start=1):
+            total = bound = total + answer.bound
+            if calibration and calibration.step_scales:
+                bound = (total * calibration.step_scale(step)).clamp(max=_UNRELATED)
+            yield answer._replace(bound=bound)
 
     def resampled(self) -> Operator:
         """The same model for any grid over the same domain, with results on the grid given."""
@@ -311,8 +311,21 @@ class Operator(nn.Module):
         has_changes = len(depths) > 1 and not self.codec.knows_equation
         can_drop = self.architecture is not None and not self.codec.separate_source
         can_drop &= not (self.codec.knows_equation or self.network(depth).fixed_depth)
-        can_drop &= not self.layout.history
-        return Settling(depths, self.codec.target_channels, self.calibration, has_changes, can_drop)
+        can_drop &= not isinstance(self.network(depth), Wrapper)
+        targets, gaps = self.codec.target_channels, self.layout.has_gaps
+        return Settling(depths, targets, gaps, self.calibration, has_changes, can_drop)
+
+    def input_check(self, extrapolate: bool) -> InputCheck:
+        """What refuses inputs far outside the training data."""
+        return InputCheck(self.codec, self.input_ranges, extrapolate)
+
+    def require_other_points(self) -> None:
+        """Refuse to be asked for other points than the inputs', unless the model can do that."""
+        if not isinstance(self.network(self.depth), OnPoints):
+            raise InputError(
+                f"{keyword('at')} needs a named model that was trained on pairs with "
+                f"{keyword('points')}; a rollout goes on at whichever points it starts from"
+            )
 
     def require_reachable(self, depth: int | None, tolerance: float | None) -> None:
         """Refuse a depth or a tolerance that no input could be predicted with."""
@@ -380,25 +393,20 @@ class Operator(nn.Module):
             f"{self.layout.describe()})"
         )
 
-    def _tensors(self, arrays: Sequence[Field], extrapolate: bool, first: int = 0) -> list[Tensor]:
-        tensors = [to_tensor(array, self.device) for array in arrays]
-        # A program that is being traced cannot branch on its values.
-        if extrapolate or torch.compiler.is_compiling():
-            return tensors
-        for field, values in zip(self.layout.inputs[first:], tensors, strict=False):
-            if known := self.input_ranges.get(field.key):
-                found = extremes(self.codec.pack(field, values).values)
-                known.require_near(field.key, found)
-                known.require_not_faint(field.key, found)
-        return tensors
+    def _packed(self, inputs: Sequence[Field], extrapolate: bool) -> tuple[Packed, Packed | None]:
+        """The coefficient and the source, checked."""
+        tensors = as_tensors(inputs, self.layout, self.device)
+        packed = self.codec.inputs(with_geometry(tensors, self.layout, self.device))
+        self.input_check(extrapolate).add(*packed).finish()
+        return packed
 
-    def _is_differentiable(self, inputs: Sequence[Field]) -> bool:
+    def _is_differentiable(self, inputs: Sequence[Field | None]) -> bool:
         return self.training or any(isinstance(array, Tensor) for array in inputs)
 
-    def _tracking(self, inputs: Sequence[Field]) -> torch.set_grad_enabled:
+    def _tracking(self, inputs: Sequence[Field | None]) -> torch.set_grad_enabled:
         return torch.set_grad_enabled(torch.is_grad_enabled() and self._is_differentiable(inputs))
 
-    def _result(self, solution: Tensor, like: Packed, inputs: Sequence[Field]) -> Prediction:
+    def _result(self, solution: Tensor, like: Packed, inputs: Sequence[Field | None]) -> Prediction:
         solution = solution if self._is_differentiable(inputs) else solution.cpu()
         return self.codec.named(self.codec.unpack(solution, like))
 

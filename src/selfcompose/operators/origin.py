@@ -1,6 +1,5 @@
 """The network that a run starts from: a fresh one, a user's own, or a trained model's."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,14 +9,13 @@ from selfcompose.catalogue import DEFAULT_MODEL
 from selfcompose.core.errors import InputError, keyword
 from selfcompose.core.network import Network
 from selfcompose.core.tensors import to_tensor, widened
-from selfcompose.io.arrays import Array
+from selfcompose.operators.assembly import assembled, backbone_problem, codec_for
 from selfcompose.operators.backbones.architecture import FINE_TUNING_RATE, Architecture
-from selfcompose.operators.backbones.problem import Problem
 from selfcompose.operators.backbones.scattering import has_scattering_shape, looks_like_scattering
 from selfcompose.operators.checkpoint import load_operator
+from selfcompose.operators.codec import Codec
 from selfcompose.operators.data.layout import Layout
 from selfcompose.operators.data.samples import Samples
-from selfcompose.operators.operator import codec_for, stepped
 from selfcompose.operators.registry import architecture
 from selfcompose.operators.settings import FitSettings
 
@@ -59,7 +57,7 @@ def origin(
     own: Network[Any, Any] | None,
     settings: FitSettings,
     layout: Layout,
-    arrays: Sequence[Array],
+    pairs: Samples | None,
     resumed: bool,
 ) -> Origin:
     """A resumed run has its own weights, and so outlives the model that it started from."""
@@ -68,28 +66,29 @@ def origin(
     if own is not None:
         if settings.options:
             raise InputError("`options` and `periodic` are for named models, not your own network")
-        return Origin(None, stepped(own, codec_for(layout, None, own)))
+        return Origin(None, assembled(own, codec_for(layout, None, own), is_own=True))
     kind = architecture(settings.model or DEFAULT_MODEL, settings.options)
-    kind = kind.model_copy(update={"form": _form(kind, layout, arrays)})
+    kind = kind.model_copy(update={"form": _form(kind, pairs)})
     codec = codec_for(layout, kind, None)
-    network = stepped(_seeded(kind, codec.problem, settings.seed), codec)
-    return Origin(kind.settled(kind.seen(codec.problem)), network)
+    network = _seeded(kind, codec, settings.seed)
+    return Origin(kind.settled(kind.seen(backbone_problem(codec))), network)
 
 
-def _seeded(kind: Architecture, problem: Problem, seed: int) -> Network[Any, Any]:
+def _seeded(kind: Architecture, codec: Codec, seed: int) -> Network[Any, Any]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        return kind.network(problem)
+        return assembled(kind.network(backbone_problem(codec)), codec, is_own=False)
 
 
-def _form(kind: Architecture, layout: Layout, arrays: Sequence[Array]) -> str:
+def _form(kind: Architecture, samples: Samples | None) -> str:
     """The form that the user chose, or else the one that the first samples suit."""
     if kind.form != "auto":
         return kind.form
-    codec = codec_for(layout, kind, None)
-    if not (kind.may_scatter() and has_scattering_shape(codec.problem)):
+    if samples is None or samples.layout.has_gaps or not kind.may_scatter():
         return "literal"
-    samples = Samples.of(arrays, layout)
+    codec = codec_for(samples.layout, kind, None)
+    if not has_scattering_shape(codec.problem):
+        return "literal"
     first = samples.read(next(samples.batches(range(len(samples)))))
     speed, source, *targets = (widened(to_tensor(array)) for array in first)
     coefficient, incident = codec.inputs([speed, source])
@@ -106,12 +105,13 @@ def _trained(
     options = kind.model_dump() if kind else {}
     if settings.model not in (None, kind and kind.name) or options | settings.options != options:
         raise InputError(f"{start} sets the model and its options; leave those out")
-    network, codec = own, codec_for(layout, kind, trained)
-    if kind is not None:
-        kind = kind.grown(codec.problem)
-        network = _seeded(kind, codec.problem, settings.seed)
-    assert network is not None
-    network = stepped(network, codec)
+    codec = codec_for(layout, kind, own)
+    if kind is None:
+        assert own is not None
+        network = assembled(own, codec, is_own=True)
+    else:
+        kind = kind.grown(backbone_problem(codec))
+        network = _seeded(kind, codec, settings.seed)
     try:
         if kind is None:
             network.load_state_dict(trained.state_dict())

@@ -1,7 +1,9 @@
 """`predict`: a model's results for a whole data set, in memory or streamed to a file."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,19 +12,24 @@ from torch import Tensor
 
 from selfcompose.core.errors import InputError
 from selfcompose.core.progress import Progress, silent
-from selfcompose.io.arrays import Values
+from selfcompose.io.arrays import Array, Values
 from selfcompose.io.files import PathLike
-from selfcompose.io.reading import require_not_an_input
+from selfcompose.io.meshes import is_mesh_file
+from selfcompose.io.reading import Data, open_data, require_not_an_input
 from selfcompose.io.writing import Writer, open_writer
-from selfcompose.operators.batches import RangeCheck, by_sample, finite_targets, map_batches
+from selfcompose.operators.batches import by_sample, finite_targets, map_batches
 from selfcompose.operators.checkpoint import load_operator
-from selfcompose.operators.data.keys import recall_inputs
-from selfcompose.operators.data.layout import Field, as_keys
+from selfcompose.operators.data.layout import Field, Layout, Reading
+from selfcompose.operators.data.masks import hidden
+from selfcompose.operators.data.placing import Placed
+from selfcompose.operators.data.recall import recall_inputs
 from selfcompose.operators.data.samples import Item, Samples
+from selfcompose.operators.data.series import recall_trajectories, require_no_picked_frames
 from selfcompose.operators.data.torch_dataset import Pairs, open_pairs
-from selfcompose.operators.data.trajectories import recall_trajectories, require_no_picked_frames
+from selfcompose.operators.data.trajectories import first_frames
+from selfcompose.operators.mesh_writing import MeshWriter
 from selfcompose.operators.operator import Estimate, Operator, require_within
-from selfcompose.operators.rollout import require_no_steps
+from selfcompose.operators.rollout import require_no_steps, require_steps
 from selfcompose.operators.rollout_writing import write_rollouts
 
 
@@ -38,6 +45,9 @@ def predict(
     extrapolate: bool = False,
     inputs: str | Sequence[str] = (),
     trajectory: str | Sequence[str] = (),
+    mask: str | None = None,
+    points: str | Sequence[str] = (),
+    at: Data | None = None,
     overwrite: bool = False,
     device: str = "auto",
     progress: Progress = silent,
@@ -49,16 +59,21 @@ def predict(
         data: The inputs, in any form that `fit` takes. Targets beside them are passed over.
         output: A file to write, which holds each target under its key. A `.h5` or `.npy` file is
             written as the work goes, so it may be larger than memory. Any but a `.npy` file also
-            holds each sample's `error_bound` and `depth_used`; see `Estimate`.
+            holds each sample's `error_bound` and `depth_used`; see `Estimate`. A model on points
+            also writes `.vtu`, `.vtk`, `.xdmf` and `.msh`: a file for each sample and step.
         depth: The number of compositions, if not the model's own. Past the trained depths it is a
             limit, and each sample stops once it has settled.
         tolerance: In place of a depth, stop each sample once its error bound is within this.
         steps: For a model of trajectories, how many new frames to make, from the last frames of
             each trajectory in `data`. It is 1 by default. The bound then has an axis of steps.
-        resample: Interpolate from and to another grid over the same domain.
+        resample: Take another grid to cover the same domain, where the model does not by itself.
         extrapolate: Accept inputs far outside the range of the training data.
         inputs: The inputs' keys, if they differ from those in training.
         trajectory: The keys of the fields that change in time, likewise.
+        mask: The key of the mask, likewise. Predictions are NaN outside it.
+        points: The key of the positions, likewise. Samples with fewer points are padded with NaN.
+        at: For a model on points, other positions to predict at: an array or a file that holds one,
+            shaped (point, axis) or (sample, point, axis), or mesh files.
         overwrite: Replace `output` if it exists.
         device: Where a model that is not yet open runs: `auto`, `cpu`, `cuda` or `cuda:N`.
         progress: Called with the share done and a short status.
@@ -103,11 +118,15 @@ def predicted(
     extrapolate: bool,
     inputs: str | Sequence[str] = (),
     trajectory: str | Sequence[str] = (),
+    mask: str | None = None,
+    points: str | Sequence[str] = (),
+    at: Data | None = None,
     overwrite: bool,
     device: str,
     progress: Progress,
 ) -> Predicted:
-    require_not_an_input(output, data)
+    given = Reading.given(**locals())
+    require_not_an_input(output, data, at)
     model = load_operator(model, device)
     model.require_reachable(depth, tolerance)
     model = model.resampled() if resample else model
@@ -117,24 +136,37 @@ def predicted(
             f"{output}: a .npy file holds one array, but the model has {len(names)} targets; "
             "write a .h5 or .npz file"
         )
-    collection = open_pairs(data)
-    with open_writer(output, names[0], overwrite) as writer:
-        if layout.history:
-            if not trajectory:
-                require_no_picked_frames(layout)
-            series = recall_trajectories(collection, layout, as_keys(trajectory), as_keys(inputs))
-            bound, used = write_rollouts(
-                writer, model, series, 1 if steps is None else steps, depth, extrapolate, progress
-            )
-        else:
-            require_no_steps(steps, trajectory)
-            samples = codec.samples(recall_inputs(collection, layout, as_keys(inputs)))
-            bound, used = _write_predictions(
-                writer, model, samples, depth, tolerance, extrapolate, progress
-            )
+    placed = Placed.for_model(open_pairs(data, ragged=bool(layout.region)), layout, given)
+    asked = None
+    if at is not None:
+        model.require_other_points()
+        placed_at = Placed.for_asking(open_data(at, ragged=True), layout)
+        asked = placed_at.points.positions if placed_at.points else None
+    if layout.history:
+        if not trajectory:
+            require_no_picked_frames(layout)
+        require_steps(steps := 1 if steps is None else steps)
+        series = recall_trajectories(placed, layout, given, thins=not resample)
+        counts: tuple[int, ...] = (len(series.members), steps)
+        positions = first_frames(series.members)[-1] if layout.region else None
+        write: Callable[..., tuple[Tensor | None, Tensor]] = partial(
+            write_rollouts, series=series, steps=steps
+        )
+    else:
+        require_no_steps(steps, trajectory)
+        samples = codec.samples(recall_inputs(placed, layout, given))
+        counts, positions = (len(samples),), asked or samples.geometry
+        write = partial(_write_predictions, samples=samples, tolerance=tolerance, at=asked)
+    meshes = None
+    if output is not None and is_mesh_file(output):
+        meshes = MeshWriter(Path(output), codec, counts, overwrite, [data, at])
+    with nullcontext(meshes) if meshes else open_writer(output, names[0], overwrite) as writer:
+        bound, used = write(writer, model, depth=depth, extrapolate=extrapolate, progress=progress)
         for key, values in (("error_bound", bound), ("depth_used", used)):
             if values is not None and key not in names:
                 writer.put(key, values.numpy())
+    if meshes and positions and (on := (placed if at is None else placed_at).points):
+        meshes.finish(on, hidden(positions, 1, None, allows_holes=True))
     if tolerance is not None:
         require_within(bound, tolerance, f". {output} holds all predictions" if output else "")
     arrays = codec.named([writer.arrays[name] for name in names]) if output is None else None
@@ -147,34 +179,47 @@ def _write_predictions(
     samples: Samples,
     depth: int | None,
     tolerance: float | None,
+    at: Array | None,
     extrapolate: bool,
     progress: Progress,
 ) -> tuple[Tensor | None, Tensor]:
     """Returns each sample's error bound, and the depth that it used."""
-    targets = zip(model.codec.target_names, model.layout.targets, strict=True)
-    stores, ranges = (
-        [_Store(writer, *pair, samples) for pair in targets],
-        RangeCheck(model, extrapolate),
-    )
+    layout, check = samples.layout, model.input_check(extrapolate)
+    if at is not None:
+        if len(at) not in (1, len(samples)):
+            raise InputError(f"{at} has {len(at)} sets of positions for {len(samples)} samples")
+        at = hidden(at, 1, None, allows_holes=True)
+        layout = layout.model_copy(update={"grid": at.shape[1:2]})
+        # The greater number of points bounds a batch's memory.
+        samples = replace(samples, layout=max(layout, samples.layout, key=lambda one: one.grid))
+    if layout.geometry and layout.geometry.samples_last and not isinstance(writer, MeshWriter):
+        layout = layout.model_copy(update={"samples_last": True})
+    targets = zip(model.codec.target_names, layout.targets, strict=True)
+    stores = [_Store(writer, *pair, layout, samples) for pair in targets]
 
     def run(items: list[Item], batch: list[Tensor]) -> Estimate:
-        ranges.add(batch)
-        estimate = model.estimate(*batch, depth=depth, tolerance=tolerance, extrapolate=True)
+        rows = slice(items[0][0], items[-1][0] + 1)
+        asked = at.read(rows if len(at) > 1 else slice(1)) if at else None
+        coefficient, source = model.codec.inputs(batch)
+        check.add(coefficient, source)
+        estimate = model.answered(coefficient, source, depth, tolerance, asked, extrapolate)
         predictions = finite_targets(estimate.prediction, samples, items)
         for store, values in zip(stores, predictions, strict=True):
             store.put(items, values.numpy(force=True))
         return replace(estimate, prediction={})
 
     estimates = map_batches(run, model, samples, range(len(samples)), progress)
-    ranges.finish()
+    check.finish()
     return by_sample(estimates, len(samples))
 
 
 class _Store:
     """Room for one target's predictions, with the axes in the order of the training data."""
 
-    def __init__(self, writer: Writer, name: str, field: Field, samples: Samples) -> None:
-        self.layout, self.single = samples.layout, samples.single
+    def __init__(
+        self, writer: Writer, name: str, field: Field, layout: Layout, samples: Samples
+    ) -> None:
+        self.layout, self.single = layout, samples.single
         shape = field.shape(self.layout.grid)
         if self.layout.many_sources:
             shape = (samples.sources, *shape)

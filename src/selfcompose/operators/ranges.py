@@ -12,6 +12,7 @@ from torch import Tensor
 
 from selfcompose.core.config import Config
 from selfcompose.core.errors import InputError, keyword
+from selfcompose.core.metrics import zero_filled
 
 _WIDTHS_BEYOND = 2
 """An input may pass the training range by so many times that range's width.
@@ -26,9 +27,12 @@ _FAINT = 0.01
 """Inputs are refused if all are under this share of the faintest training sample."""
 
 
-def extremes(fields: Tensor) -> Tensor:
+def extremes(fields: Tensor, gaps: bool = False) -> Tensor:
     """The least and the greatest values of packed fields, by (sample, channel, 2)."""
-    return torch.stack(fields.detach().flatten(2).aminmax(dim=2), dim=2).double().cpu()
+    flat = fields.detach().flatten(2)
+    if gaps:
+        flat = flat.where(~flat.isnan(), zero_filled(flat.nanmean(dim=2, keepdim=True)))
+    return torch.stack(flat.aminmax(dim=2), dim=2).double().cpu()
 
 
 class InputRange(Config):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,33 +17,35 @@ MAX_STEPS = 10**6
 
 
 @dataclass(frozen=True)
-class TimeStepping:
-    """A `loop.Iteration` with no context. Its state is the history and the fixed inputs."""
+class TimeStepping[Result: tuple[Tensor, *tuple[Any, ...]]]:
+    """A `loop.Iteration` with no context. Its state is a step's input, and what led to it."""
 
     codec: Codec
-    advance: Callable[[Tensor], Tensor]
-    """From a state to the next frame."""
+    advance: Callable[[Tensor], Result]
+    """From the history and the fixed inputs to a result, which starts with the next frame."""
 
-    def start(self, context: None, state: Tensor) -> Tensor:
-        return state
+    def start(self, context: None, given: Tensor) -> tuple[Tensor, Result | None]:
+        return given, None
 
-    def step(self, context: None, state: Tensor) -> Tensor:
-        return self.codec.shifted(state, self.advance(state))
+    def step(self, context: None, state: tuple[Tensor, Result | None]) -> tuple[Tensor, Result]:
+        result = self.advance(state[0])
+        return self.codec.shifted(state[0], result[0]), result
 
-    def read(self, context: None, state: Tensor) -> Tensor:
-        return state[:, self.codec.last_frame]
+    def read(self, context: None, state: tuple[Tensor, Result | None]) -> Result:
+        assert state[1] is not None
+        return state[1]
 
-    def frames(
-        self, state: Tensor, steps: int, ranges: Mapping[str, InputRange] | None = None
-    ) -> Iterator[Tensor]:
-        """Yield the next frames. Given `ranges`, a frame that is far outside them is an error."""
-        for step, later in enumerate(islice(loop.states(self, None, state), steps), start=1):
+    def results(
+        self, given: Tensor, steps: int, ranges: Mapping[str, InputRange] | None = None
+    ) -> Iterator[Result]:
+        """Yield those of the next steps. Given `ranges`, a frame far outside them is an error."""
+        for step, state in enumerate(islice(loop.states(self, None, given), steps), start=1):
             if ranges is not None:
-                self._require_bounded(later, step, ranges)
-            yield self.read(None, later)
+                self._require_bounded(state[0], step, ranges)
+            yield self.read(None, state)
 
     def _require_bounded(self, state: Tensor, step: int, ranges: Mapping[str, InputRange]) -> None:
-        found = extremes(state)
+        found = extremes(state, self.codec.layout.has_gaps)
         if not torch.isfinite(found).all():
             raise ConvergenceError(f"the rollout blew up at step {step}: its values are not finite")
         for field, channels in zip(

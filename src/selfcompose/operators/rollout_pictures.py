@@ -8,9 +8,11 @@ from matplotlib.animation import PillowWriter
 from matplotlib.figure import Figure
 
 from selfcompose.io.files import atomic
-from selfcompose.io.pictures import colours, draw_field, middle_plane, picture, signed
+from selfcompose.io.meshes import MeshOf
+from selfcompose.io.pictures import colours, picture, signed
 from selfcompose.operators.forecasts import Forecasts
 from selfcompose.operators.operator import Operator
+from selfcompose.operators.panels import Panels
 from selfcompose.operators.scores import Scores
 
 _FRAMES_A_SECOND, _DOTS_AN_INCH = 5, 70
@@ -18,27 +20,30 @@ _FRAMES_A_SECOND, _DOTS_AN_INCH = 5, 70
 
 def draw_rollout_scores(path: Path, scores: Scores) -> None:
     assert scores.by_step
-    assert scores.spectrum
-    with picture(path, columns=2, size=(5, 3.6)) as (errors, spectra):
+    with picture(path, columns=1 + bool(scores.spectrum), size=(5, 3.6)) as (errors, *others):
         steps = range(1, len(scores.by_step) + 1)
         errors.plot(steps, scores.by_step, ".-", label="the model")
         errors.plot(steps, scores.baseline_by_step or [], ".-", label="holding the last frame")
         errors.set(xlabel="step", ylabel="relative L2 error", yscale="log")
         errors.set_title(f"Correlated for {scores.correlated_steps} of {len(steps)} steps")
         errors.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+        errors.legend()
+        if not scores.spectrum:
+            return
+        (spectra,) = others
         for (name, power), line in zip(scores.spectrum.items(), ("k-", "C1--"), strict=True):
             spectra.plot(range(1, len(power) + 1), power, line, label=name)
         spectra.set(title="Spectrum, over all steps", xlabel="wavenumber", ylabel="power")
         spectra.set(xscale="log", yscale="log")
-        errors.legend()
         spectra.legend()
 
 
 @torch.no_grad()
-def animate(path: Path, model: Operator, forecasts: Forecasts) -> None:
+def animate(path: Path, model: Operator, forecasts: Forecasts, mesh: MeshOf) -> None:
     """The first rollout's first channel: the truth, the prediction and the error."""
     items, field = [(0, slice(None))], model.layout.targets[0]
-    answers = model.answers(forecasts.state(items, model.device), forecasts.steps, extrapolate=True)
+    state = forecasts.state(items, model.device)
+    answers = model.answers(state, forecasts.steps, extrapolate=True)
     pairs = [
         [
             x[0, 0].numpy(force=True)
@@ -50,11 +55,11 @@ def animate(path: Path, model: Operator, forecasts: Forecasts) -> None:
     movies = {f"truth: {field.key}": truth, "prediction": predicted, "error": predicted - truth}
     styles = colours(truth), colours(truth), signed(movies["error"])
     figure = Figure(figsize=(11, 3.3), layout="constrained")
-    panels = figure.subplots(1, 3)
-    for panel, (title, movie), style in zip(panels, movies.items(), styles, strict=True):
-        draw_field(panel, movie[0], title, field.unit, **style)
-        if panel.lines and style["vmin"] < style["vmax"]:
-            panel.set_ylim(style["vmin"], style["vmax"])
+    draw, panels = Panels(model.layout, state, mesh).draw, figure.subplots(1, 3)
+    updates = [
+        draw(panel, movie[0], title, field.unit, **style)
+        for panel, (title, movie), style in zip(panels, movies.items(), styles, strict=True)
+    ]
     writer = PillowWriter(_FRAMES_A_SECOND)
     with atomic(path) as scratch:
         # Pillow takes the format from the name.
@@ -62,11 +67,8 @@ def animate(path: Path, model: Operator, forecasts: Forecasts) -> None:
         with writer.saving(figure, named, _DOTS_AN_INCH):
             for step in range(len(truth)):
                 figure.suptitle(f"step {step + 1}")
-                for panel, movie in zip(panels, movies.values(), strict=True):
-                    if panel.lines:
-                        panel.lines[0].set_ydata(movie[step])
-                    else:
-                        panel.images[0].set_data(middle_plane(movie[step]))
+                for update, movie in zip(updates, movies.values(), strict=True):
+                    update(movie[step])
                 writer.grab_frame()
                 figure.set_layout_engine("none")
         named.replace(scratch)

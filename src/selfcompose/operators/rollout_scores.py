@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from selfcompose.core.errors import InputError, keyword
+from selfcompose.core.metrics import zero_filled
 from selfcompose.core.progress import Progress, silent
-from selfcompose.core.resampling import resize
 from selfcompose.operators.batches import map_batches
 from selfcompose.operators.codec import Codec
 from selfcompose.operators.data.samples import Item
@@ -42,15 +42,15 @@ def score_rollouts(
     progress: Progress = silent,
 ) -> Scores:
     """Errors are over all steps at once. A rollout that stops being finite is an error."""
-    codec, grid = model.codec, forecasts.starts.layout.grid
+    codec, has_spectrum = model.codec, model.layout.region is None
 
     def measure(items: list[Item], batch: list[Tensor]) -> tuple[Tensor, ...]:
-        state = codec.coefficient(batch).values
-        last = resize(state[:, codec.last_frame], grid, codec.periodic)
+        state = codec.coefficient(batch)
+        last = codec.on_grid_of(state.values[:, codec.last_frame], state)
         norms, likeness, bounds, depths, power = [], [], [], [], torch.zeros(())
-        answers = model.answers(state, forecasts.steps, depth, extrapolate=True)
+        answers = model.answers(state.values, forecasts.steps, depth, extrapolate=True)
         for step, answer in enumerate(answers, start=1):
-            frame = resize(answer.solution, grid, codec.periodic)
+            frame = codec.on_grid_of(answer.solution, state)
             truth = forecasts.truth(items, step, model.device)
             norms.append(error_norms(codec, frame, truth, last))
             likeness.append(
@@ -58,11 +58,11 @@ def score_rollouts(
             )
             bounds.append(answer.bound.cpu())
             depths.append(answer.depth.cpu())
-            power = power + torch.stack([spectrum(truth), spectrum(frame)]).cpu()
+            if has_spectrum:
+                power = power + torch.stack([spectrum(truth), spectrum(frame)]).cpu()
         likeness = [found.mean(dim=1).cpu() for found in likeness]
-        return *(torch.stack(found, dim=1) for found in (norms, likeness, bounds, depths)), power[
-            None
-        ]
+        by_step = (torch.stack(found, dim=1) for found in (norms, likeness, bounds, depths))
+        return *by_step, power[None]
 
     rows = range(len(forecasts.starts))
     batches = map_batches(measure, model, forecasts.starts, rows, progress)
@@ -72,27 +72,36 @@ def score_rollouts(
     relative = norms[..., 0] / norms[..., 1:2, 0]
     relative = relative.where(relative.isfinite(), torch.nan)
     by_step = relative.nanmean(dim=(0, 2)).nan_to_num()
-    truth, predicted = (power.sum(dim=0) / len(rows) / forecasts.steps).tolist()
+    power = power.sum(dim=0) / len(rows) / forecasts.steps
     scores = replace(
         scores,
         mean_depth=depths.double().mean().item(),
         by_step=by_step[:, 0].tolist(),
         baseline_by_step=by_step[:, 2].tolist(),
         correlated_steps=len(list(takewhile(bool, likeness.mean(dim=0) >= _CORRELATED))),
-        spectrum={"truth": truth, "prediction": predicted},
+        spectrum={"truth": power[0].tolist(), "prediction": power[1].tolist()}
+        if has_spectrum
+        else None,
     )
-    return scores.with_bounds(bounds if model.calibration else None, relative[..., 0].amax(dim=2))
+    is_calibrated = model.calibration and model.calibration.step_scales
+    return scores.with_bounds(bounds if is_calibrated else None, relative[..., 0].amax(dim=2))
 
 
 def spectrum(fields: Tensor) -> Tensor:
     """The power at each whole wavenumber from 1 on, summed over the samples and channels."""
     grid, axes = fields.shape[2:], tuple(range(2, fields.ndim))
-    power = torch.fft.fftn(fields, dim=axes, norm="forward").abs().square().sum(dim=(0, 1))
+    power = (
+        torch.fft.fftn(_varying(fields).view_as(fields), dim=axes, norm="forward")
+        .abs()
+        .square()
+        .sum(dim=(0, 1))
+    )
     waves = [torch.fft.fftfreq(size, 1 / max(grid), device=fields.device) for size in grid]
     shells = torch.stack(torch.meshgrid(waves, indexing="ij")).norm(dim=0).round().long()
     return shells.flatten().bincount(power.flatten())[1 : max(grid) // 2 + 1]
 
 
 def _varying(fields: Tensor) -> Tensor:
+    """Less their mean, and zero where they have no value."""
     flat = fields.flatten(2)
-    return flat - flat.mean(dim=2, keepdim=True)
+    return zero_filled(flat - flat.nanmean(dim=2, keepdim=True))

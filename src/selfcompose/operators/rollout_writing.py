@@ -5,7 +5,7 @@ from torch import Tensor
 
 from selfcompose.core.progress import Progress, silent
 from selfcompose.io.writing import Writer
-from selfcompose.operators.batches import RangeCheck, map_batches
+from selfcompose.operators.batches import map_batches
 from selfcompose.operators.data.samples import Item
 from selfcompose.operators.data.trajectories import Trajectories
 from selfcompose.operators.data.windows import Windows
@@ -35,12 +35,12 @@ def write_rollouts(
         stores.append((writer.create(name, shape, field.dtype), field.dtype))
     if stepping.time_step:
         writer.note("dt", stepping.time_step)
-    ranges, done = RangeCheck(model, extrapolate), 0
+    ranges, done = model.input_check(extrapolate), 0
 
     def run(items: list[Item], batch: list[Tensor]) -> tuple[Tensor, Tensor]:
         nonlocal done
-        ranges.add(batch)
         state, rows = codec.coefficient(batch), [slice(items[0][0], items[-1][0] + 1)] * len(lead)
+        ranges.add(state)
         bounds, depths = torch.empty(2, len(items), steps, dtype=torch.float64)
         answers = model.answers(state.values, steps, depth, extrapolate)
         for step, answer in enumerate(answers):

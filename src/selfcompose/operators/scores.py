@@ -35,9 +35,10 @@ class Scores:
 
     Attributes:
         relative_l2: The mean over the samples of ‖prediction - target‖ / ‖target‖.
-        relative_h1: The same in the H1 norm, by finite differences.
+        relative_h1: The same in the H1 norm, by finite differences. Points have none.
         worst_l2: The greatest relative L2 error of any sample and target.
-        banded_h1: The "H1" of the paper's Table 1, which counts wavenumbers below 20 only.
+        banded_h1: The "H1" of the paper's Table 1, which counts wavenumbers below 20 only. It
+            needs a full grid.
         samples: How many samples were scored.
         depth: The most compositions that any sample was given.
         zero_targets: How many samples were left out because their target is all zero, and so has
@@ -52,13 +53,13 @@ class Scores:
         baseline_by_step: The same for holding the last frame.
         correlated_steps: For how many steps the mean correlation with the truth stays above 0.8.
         spectrum: The power of the `truth` and of the `prediction` at the wavenumbers 1, 2, ...,
-            which count waves along the longest side.
+            which count waves along the longest side. Points have none.
     """
 
     relative_l2: float
-    relative_h1: float
+    relative_h1: float | None
     worst_l2: float
-    banded_h1: float
+    banded_h1: float | None
     samples: int
     depth: int
     zero_targets: int
@@ -85,7 +86,8 @@ class Scores:
     def __repr__(self) -> str:
         lines = [
             f"Scores of {self.samples} samples at depth {self.depth}: relative L2 "
-            f"{self.relative_l2:.3g}, worst {self.worst_l2:.3g}, relative H1 {self.relative_h1:.3g}"
+            f"{self.relative_l2:.3g}, worst {self.worst_l2:.3g}"
+            + ("" if self.relative_h1 is None else f", relative H1 {self.relative_h1:.3g}")
         ]
         lines += [
             f"  {name}: {found.relative_l2:.3g}, against the baseline's {found.baseline_l2:.3g}"
@@ -97,10 +99,11 @@ class Scores:
 
 def error_norms(codec: Codec, prediction: Tensor, truth: Tensor, baseline: Tensor) -> Tensor:
     """By (sample, target, what, norm): what is the error, the target, or the baseline's error."""
-    error, found = prediction - truth, []
+    error, found, gaps = prediction - truth, [], codec.layout.has_gaps
+    norms = _NORMS[: 1 if codec.layout.region else 2 if gaps else None]
     for channels in codec.target_channels:
-        rows = [[norm(fields[:, channels]) for norm in _NORMS] for fields in (error, truth)]
-        rows.append([l2_norm((baseline - truth)[:, channels])] * len(_NORMS))
+        rows = [[norm(fields[:, channels], gaps) for norm in norms] for fields in (error, truth)]
+        rows.append([l2_norm((baseline - truth)[:, channels], gaps)] * len(norms))
         found.append(torch.stack([torch.stack(row, dim=1) for row in rows], dim=1))
     return torch.stack(found, dim=1).cpu()
 
@@ -121,7 +124,8 @@ def scores_of(
             worst = max(worst, relative[:, 0].max().item())
             of_mean = (baseline[kept, number, 0] / size[kept, number, 0]).mean().item()
             fields[name] = FieldScores(means[-1][0], of_mean if has_baseline else None)
-    l2, h1, banded = map(fmean, zip(*means, strict=True))
+    l2, *others = map(fmean, zip(*means, strict=True))
+    h1, banded = [*others, None, None][:2]
     left_out = is_zero.all(dim=1)
     return Scores(
         relative_l2=l2,

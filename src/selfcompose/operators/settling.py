@@ -6,6 +6,7 @@ solution is far from right, and stays large on an input unlike the training data
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import exp, log
 from typing import Any, NamedTuple
 
@@ -64,6 +65,7 @@ class Settling:
     Attributes:
         depths: Those that the weights were trained for.
         targets: The channels of each target.
+        gaps: Whether NaN stands for a point with no value.
         calibration: Without it, a bound is the change itself.
         has_changes: Whether changes tell of the error. If not, all samples get the same bound.
         can_drop: Whether a state is all there is of a sample, so that finished ones can leave.
@@ -71,13 +73,17 @@ class Settling:
 
     depths: Sequence[int]
     targets: Sequence[list[int]]
+    gaps: bool
     calibration: Calibration | None
     has_changes: bool
     can_drop: bool
 
     def relative(self, difference: Tensor, fields: Tensor) -> Tensor:
         """Each sample's relative L2 difference, in the target in which it is greatest."""
-        ratios = [l2_norm(difference[:, c]) / l2_norm(fields[:, c]) for c in self.targets]
+        norm = partial(l2_norm, gaps=self.gaps)
+        ratios = [
+            norm(difference[:, channels]) / norm(fields[:, channels]) for channels in self.targets
+        ]
         return torch.stack(ratios).nan_to_num(0, torch.inf).amax(dim=0).detach().double()
 
     def at(self, medium: Prepared[Any, Any], source: Tensor | None, depth: int) -> Answer:

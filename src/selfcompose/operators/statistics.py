@@ -1,4 +1,7 @@
-"""Statistics of fields that arrive in batches, shaped (sample, channel, *grid), in float64."""
+"""Statistics of fields that arrive in batches, shaped (sample, channel, *grid), in float64.
+
+NaN stands for a point with no value, which counts in none of them.
+"""
 
 from functools import cached_property
 
@@ -22,7 +25,12 @@ class Moments:
         self._batches: list[Tensor] = []
 
     def add(self, fields: Tensor) -> None:
-        variance, mean = torch.var_mean(fields.double().flatten(2), dim=2, correction=0)
+        flat = fields.double().flatten(2)
+        variance, mean = torch.var_mean(flat, dim=2, correction=0)
+        if mean.isnan().any():
+            origin = flat.nanmedian(dim=2, keepdim=True).values
+            mean = origin[..., 0] + (flat - origin).nanmean(dim=2)
+            variance = (flat - mean[..., None]).square().nanmean(dim=2)
         self._batches.append(torch.stack([mean, variance]))
         self._shape = (-1, *[1] * (fields.ndim - 2))
 
@@ -44,34 +52,34 @@ class Moments:
         """The mean and the variance over all samples but the outliers."""
         means, variances = torch.cat(self._batches, dim=1)
         # Measuring from a value of the data avoids cancellation, and keeps a constant exact.
-        origin = means.median(dim=0).values
+        origin = means.nanmedian(dim=0).values.nan_to_num()
         offsets = means - origin
         squares = variances + offsets**2
-        usual = squares.quantile(_OUTLIER_QUANTILE, dim=0, interpolation="higher")
-        kept = ((squares <= _OUTLIER_FACTOR**2 * usual) | (usual == 0)).double()
-        weights = kept / kept.sum(dim=0)
-        offset = (weights * offsets).sum(dim=0)
-        return origin + offset, (weights * (variances + (offsets - offset) ** 2)).sum(dim=0)
+        usual = squares.nanquantile(_OUTLIER_QUANTILE, dim=0, interpolation="higher")
+        kept = ((squares <= _OUTLIER_FACTOR**2 * usual) | (usual == 0)) & ~means.isnan()
+        weights = kept.double() / kept.sum(dim=0)
+        offset = (weights * offsets).nansum(dim=0)
+        return origin + offset, (weights * (variances + (offsets - offset) ** 2)).nansum(dim=0)
 
 
 class MeanField:
     """The mean over the samples at each point, and how far the samples lie from it."""
 
     def __init__(self) -> None:
-        self._count = 0
+        self._is_empty = True
 
     def add(self, fields: Tensor) -> None:
-        if not self._count:
-            self._origin = fields[0].double().clone()
-            self._sum, self._squares = (torch.zeros_like(self._origin) for _ in range(2))
+        if self._is_empty:
+            self._origin, self._is_empty = fields[0].double().nan_to_num(), False
+            self._sum, self._squares, self._count = self._origin.new_zeros(3, *fields.shape[1:])
         offsets = fields - self._origin
-        self._sum += offsets.sum(dim=0)
-        self._squares += offsets.square().sum(dim=0)
-        self._count += len(fields)
+        self._sum += offsets.nansum(dim=0)
+        self._squares += offsets.square().nansum(dim=0)
+        self._count += (~fields.isnan()).sum(dim=0)
 
     @property
     def mean(self) -> Tensor:
-        """Shaped (channel, *grid)."""
+        """Shaped (channel, *grid), and NaN where no sample has a value."""
         return self._origin + self._sum / self._count
 
     @property

@@ -1,21 +1,29 @@
 """The task of learning a time step from trajectories. A model is judged by its rollouts."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from selfcompose.core.errors import ConvergenceError
 from selfcompose.core.network import Network
+from selfcompose.io.meshes import MeshOf
 from selfcompose.operators.backbones.stepper import Stepper
+from selfcompose.operators.calibration import step_scales
 from selfcompose.operators.codec import Batch, Codec
 from selfcompose.operators.data.samples import Item
 from selfcompose.operators.data.trajectories import Trajectories
 from selfcompose.operators.data.windows import Windows, held_out
 from selfcompose.operators.forecasts import Forecasts
+from selfcompose.operators.operator import Operator
 from selfcompose.operators.rollout import TimeStepping
+from selfcompose.operators.rollout_scores import score_rollouts
+from selfcompose.operators.scores import Scores
 from selfcompose.operators.settings import FitSettings
+from selfcompose.operators.settling import Calibration
 from selfcompose.operators.statistics import Moments, nonzero
 from selfcompose.operators.supervised import Loss, Supervised
 from selfcompose.training.distributed import ProcessGroup, Shard
@@ -71,10 +79,12 @@ class Stepwise(Supervised):
             state, _, frame = self.read(items)
             change = frame - state[:, self.codec.last_frame]
             changes.add(change)
-            means.add(change.mean(dim=tuple(range(2, change.ndim)), keepdim=True))
+            means.add(change.nanmean(dim=tuple(range(2, change.ndim)), keepdim=True))
         # A field that never changes keeps a scale of zero, and so stays as it is.
         network.units.solution.set(changes.mean, changes.deviation)
-        network.conserved.copy_(means.magnitude < _CONSERVED * nonzero(changes.magnitude))
+        # A mean over points depends on where they lie, so no equation keeps it.
+        if self.codec.layout.region is None:
+            network.conserved.copy_(means.magnitude < _CONSERVED * nonzero(changes.magnitude))
 
     def batch(
         self, network: Network[Any, Any], items: Sequence[Item], depth: int, chance: float
@@ -100,13 +110,34 @@ class Stepwise(Supervised):
         errors = []
         for items in self.rollouts.starts.batches(rows):
             state = self.rollouts.state(items, self.device)
-            runs = [
-                TimeStepping(self.codec, partial(network, depth=depth)).frames(
-                    state, self.rollouts.steps
-                )
-                for depth in depths
-            ]
+            runs = [self._frames(network, depth, state) for depth in depths]
             for step, frames in enumerate(zip(*runs, strict=True), start=1):
                 truth = self.rollouts.truth(items, step, self.device)
                 errors.append(self.weighted.relative_l2(frames, truth))
         return (weight * torch.cat(errors).nan_to_num(_LOST).clamp(max=_LOST).mean(dim=0)).tolist()
+
+    def _frames(self, network: Network[Any, Any], depth: int, state: Tensor) -> Iterator[Tensor]:
+        stepping = TimeStepping(self.codec, lambda given: (network(given, depth=depth),))
+        return (frame for (frame,) in stepping.results(state, self.rollouts.steps))
+
+    def calibration(self, model: Operator) -> Calibration | None:
+        """That of single steps, and then how their bounds add up."""
+        model.calibration = single = super().calibration(model)
+        scales = step_scales(model, self.long_rollouts) if single else ()
+        return single and single.model_copy(update={"step_scales": scales})
+
+    def rollout_scores(self, model: Operator) -> Scores:
+        try:
+            return score_rollouts(model, self.long_rollouts)
+        except ConvergenceError as error:
+            raise ConvergenceError(
+                f"on held-out frames, {error}. The model is saved, but needs more time or data"
+            ) from None
+
+    def draw(self, folder: Path, model: Operator, rollout: Scores | None, mesh: MeshOf) -> None:
+        from selfcompose.operators.rollout_pictures import animate, draw_rollout_scores
+
+        assert rollout is not None
+        draw_rollout_scores(folder / "rollout.png", rollout)
+        animate(folder / "rollout.gif", model, self.long_rollouts, mesh)
+        super().draw(folder, model, rollout, mesh)

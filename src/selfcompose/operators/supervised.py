@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from copy import deepcopy
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import lru_cache, partial
 from math import ceil, prod
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,14 +16,21 @@ from selfcompose.core.errors import InputError
 from selfcompose.core.network import Network
 from selfcompose.core.tensors import to_tensor, widened
 from selfcompose.io.arrays import fingerprint
+from selfcompose.io.meshes import MeshOf
 from selfcompose.operators import symmetry
-from selfcompose.operators.codec import Batch, Codec
+from selfcompose.operators.calibration import calibrated
+from selfcompose.operators.codec import Batch, Codec, Packed
 from selfcompose.operators.data.samples import Item, Samples
 from selfcompose.operators.data.split import Split, split_by_medium
+from selfcompose.operators.input_check import input_extremes
 from selfcompose.operators.losses import WeightedErrors
 from selfcompose.operators.normalisation import Normalisation
-from selfcompose.operators.ranges import InputRange, extremes
+from selfcompose.operators.operator import Operator
+from selfcompose.operators.point_batches import thinned, winding_order
+from selfcompose.operators.ranges import InputRange
+from selfcompose.operators.scores import Scores
 from selfcompose.operators.settings import FitSettings
+from selfcompose.operators.settling import Calibration
 from selfcompose.operators.symmetry import Symmetries
 from selfcompose.training.distributed import ProcessGroup, Shard
 from selfcompose.training.record import Record
@@ -36,6 +44,8 @@ _POINTS_PER_STEP, _BATCH_RANGE = 2**14, (2, 32)
 
 It was set by trial on a CPU, where many small steps gain more than few large ones in equal time.
 """
+_MESH_POINTS_PER_STEP = 6000
+"""The same for a mesh, whose points cost more. It was set by trial on generated plates."""
 _SOURCES_PER_MEDIUM = 4
 """So many of a medium's sources go into a batch together, and share the work on the medium."""
 _TYPICAL_SAMPLES = 64
@@ -72,6 +82,7 @@ class Supervised:
         # A loss of the user's own may weigh one side of the grid more than the other.
         self.symmetry = "none" if own_loss and settings.symmetry == "auto" else settings.symmetry
         self.symmetries = Symmetries((), symmetry.vector_channels(codec, self.vectors or ()))
+        self.thins = codec.layout.region is not None and settings.model is not None
         if self.symmetry in ("flips", "all"):
             self.symmetries = symmetry.declared(codec, self.symmetry, self.vectors)
         if validation is None:
@@ -83,7 +94,8 @@ class Supervised:
             self.split = Split(list(range(len(samples))), list(range(len(validation))))
             self.validation = validation
             self.fingerprint = fingerprint(*samples.arrays, *validation.arrays)
-        self._plan_batches(settings, group, batch_factor * _POINTS_PER_STEP)
+        points = _MESH_POINTS_PER_STEP if codec.layout.region else batch_factor * _POINTS_PER_STEP
+        self._plan_batches(settings, group, points)
         self.checked = self.split.validation
         """The validation samples that training looks at. Calibration and the report use all."""
         if samples.sources > 1:
@@ -95,7 +107,8 @@ class Supervised:
         if not self.normalisation.target.magnitude.any():
             raise InputError(f"{samples.arrays[-1]} is all zero; there is nothing to learn")
         some = training[:: ceil(len(training) / _TYPICAL_SAMPLES)]
-        targets = (self.read(items)[-1] for items in samples.batches(some))
+        batches = map(self.read, samples.batches(some))
+        targets = (self._ordering(coefficient, 0)(target) for coefficient, _, target in batches)
         self.weighted = WeightedErrors(self.normalisation, settings.loss, targets)
 
     def _plan_batches(self, settings: FitSettings, group: ProcessGroup, points: int) -> None:
@@ -111,20 +124,18 @@ class Supervised:
 
     def read(self, items: Sequence[Item], samples: Samples | None = None) -> Batch:
         """Packed, in double precision. By default the items are those of the training file."""
-        return self.codec.pairs(self._arrays(items, samples))
-
-    def _arrays(self, items: Sequence[Item], samples: Samples | None = None) -> list[Tensor]:
         stored = (self.samples if samples is None else samples).read(items)
-        return [widened(to_tensor(array, self.device)) for array in stored]
+        return self.codec.pairs([widened(to_tensor(array, self.device)) for array in stored])
 
     def input_ranges(self, count: int) -> dict[str, InputRange]:
         """Of the first `count` inputs, over all samples."""
-        fields = self.codec.layout.inputs[:count]
-        found: dict[str, list[Tensor]] = {field.key: [] for field in fields}
-        inputs = replace(self.samples, arrays=self.samples.arrays[: len(self.codec.layout.inputs)])
-        for items in inputs.batches(range(len(inputs))) if fields else ():
-            for field, array in zip(fields, inputs.read(items), strict=False):
-                found[field.key].append(extremes(self.codec.pack(field, to_tensor(array)).values))
+        layout = self.codec.layout
+        found: dict[str, list[Tensor]] = {field.key: [] for field in layout.data_inputs[:count]}
+        inputs = replace(self.samples, arrays=self.samples.arrays[: len(layout.inputs)])
+        for items in inputs.batches(range(len(inputs))) if found else ():
+            packed = self.codec.inputs(list(map(to_tensor, inputs.read(items))))
+            for key, extremes in input_extremes(self.codec, *packed):
+                found.get(key, []).append(extremes)
         return {key: InputRange.of(batches) for key, batches in found.items()}
 
     @torch.no_grad()
@@ -161,8 +172,9 @@ class Supervised:
             found = symmetry.proven(
                 self.codec, self.vectors, lambda change: self._errors(network, depths, rows, change)
             )
-            record.findings |= asdict(found)
-        self.symmetries = Symmetries(**record.findings if done < _MIRRORED_UNTIL else {})
+            record.findings |= {"mirrors": found.mirrors, "vectors": found.vectors}
+        proven = record.findings if done < _MIRRORED_UNTIL else {}
+        self.symmetries = Symmetries(**proven, region=self.codec.layout.region)
 
     def losses(
         self, network: Network[Any, Any], step: int, depths: Sequence[int], shard: Shard
@@ -174,21 +186,36 @@ class Supervised:
         # Every shard of a step draws the same, so that their sum is the step of one process.
         rng = np.random.default_rng([self.seed, step, 1])
         batch = self.batch(network, items, depths[-1], rng.random())
+        batch = thinned(batch, rng) if self.thins else batch
         coefficient, source, target = self.symmetries.draw(batch, rng)
         gradient_depth = None if network.fixed_depth else self.gradient_depth
         warm_up, depths = gradient_window(depths, gradient_depth, rng)
         solutions = network.prepare(coefficient).warmed_up(warm_up).at_depths(source, depths)
         if self.own_loss is None:
-            losses = self.weighted.losses(solutions, target)
+            in_order = self._ordering(coefficient, step)
+            losses = self.weighted.losses(map(in_order, solutions), in_order(target))
         else:
-            packed = self.codec.inputs(self._arrays(items)[: len(self.codec.layout.inputs)])
-            unpack = partial(self.codec.unpack, like=packed[1] or packed[0])
-            losses = [self._own_loss(self.own_loss, unpack(u), unpack(target)) for u in solutions]
+            losses = [self._own_loss(self.own_loss, u, target, len(items)) for u in solutions]
         return [weight * loss for loss in losses]
 
-    def _own_loss(self, loss: Loss, predictions: list[Tensor], targets: list[Tensor]) -> Tensor:
+    def _ordering(self, coefficient: Tensor, turn: int) -> Callable[[Tensor], Tensor]:
+        """What puts neighbours next to each other in a batch's fields, as they are on a grid."""
+        if (region := self.codec.layout.region) is None:
+            return lambda fields: fields
+        return partial(
+            torch.take_along_dim, indices=winding_order(region, coefficient, turn), dim=2
+        )
+
+    def _own_loss(self, loss: Loss, solution: Tensor, target: Tensor, items: int) -> Tensor:
+        """It gets zeros on both sides where there is no value."""
+        codec = self.codec
+        lead = (items, len(target) // items) if codec.layout.many_sources else (items,)
+        like, is_gap = Packed(target, lead, target.shape[2:]), target.isnan()
+        pair = (
+            codec.named(codec.unpack(x.masked_fill(is_gap, 0), like)) for x in (solution, target)
+        )
         with torch.autocast(self.device.type, enabled=False):
-            value = loss(self.codec.named(predictions), self.codec.named(targets))
+            value = loss(*pair)
         if not isinstance(value, Tensor) or value.numel() != 1 or not value.requires_grad:
             raise InputError(
                 "a loss of your own must return a tensor of one number, made from the prediction"
@@ -200,6 +227,20 @@ class Supervised:
     ) -> list[float]:
         rows, weight = shard.of(self.checked)
         return (weight * self._errors(network, depths, rows).mean(dim=0)).tolist()
+
+    def calibration(self, model: Operator) -> Calibration | None:
+        """Of a trained model's error bounds."""
+        return calibrated(model, self.validation, self.split.validation)
+
+    def rollout_scores(self, model: Operator) -> Scores | None:
+        """None, unless the model takes a time step."""
+        return None
+
+    def draw(self, folder: Path, model: Operator, rollout: Scores | None, mesh: MeshOf) -> None:
+        # Imported here because matplotlib is slow to load.
+        from selfcompose.operators.pictures import draw_sample
+
+        draw_sample(folder / "sample.png", model, self.validation, self.split.validation[0], mesh)
 
     def _errors(
         self,

@@ -1,9 +1,10 @@
 """Mirror images of training pairs. Where the equation has the symmetry, each is a new true pair."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import batched, combinations
+from math import isclose
 
 import numpy as np
 import torch
@@ -12,7 +13,8 @@ from torch import Tensor
 
 from selfcompose.core.errors import InputError, keyword
 from selfcompose.operators.codec import Batch, Codec
-from selfcompose.operators.data.layout import Field
+from selfcompose.operators.data.geometry import Region
+from selfcompose.operators.data.layout import Field, Layout
 
 _LEAST_SAMPLES = 8
 """Fewer validation samples than this prove nothing."""
@@ -23,9 +25,13 @@ _NEGLIGIBLE, _TOO_UNSURE = 0.02, 0.08
 proves nothing. An asymmetry that passes is then a small part of the error, early in training."""
 _TRIED_SHIFTS = (0.382, 0.236, 0.146)
 """The shift that is tested, as a share of each axis. These fit no simple pattern's period."""
+_SAME_SIDE = 0.01
+"""Two sides of a region that differ by less than this share can be exchanged within its margin."""
 
 type Mirror = tuple[int, ...]
-"""One axis of the grid to flip, or two to exchange. With none, it is a shift of a periodic grid."""
+"""One axis to flip, two to exchange, or `SHIFT`."""
+SHIFT: Mirror = ()
+"""Of a periodic grid."""
 type Vector = tuple[int, list[int]]
 """Which tensor of a batch holds a vector, and the channel of its component along each axis."""
 
@@ -36,11 +42,13 @@ class Symmetries:
 
     mirrors: Sequence[Mirror] = ()
     vectors: Sequence[Vector] = ()
+    region: Region | None = None
+    """For points, whose positions are mirrored in the middle of this box."""
 
     def draw(self, batch: Batch, rng: np.random.Generator) -> Batch:
         """A random mirror image. On a square, all eight are equally likely."""
         for mirror in self.mirrors:
-            if not mirror:
+            if mirror == SHIFT:
                 batch = _shifted(batch, rng.random(batch[0].ndim - 2))
             elif rng.integers(2):
                 batch = self.image(batch, mirror)
@@ -48,7 +56,7 @@ class Symmetries:
 
     def image(self, batch: Batch, mirror: Mirror) -> Batch:
         coefficient, source, target = batch
-        if not mirror:
+        if mirror == SHIFT:
             return _shifted(batch, np.array(_TRIED_SHIFTS[: target.ndim - 2]))
         return (
             self._mirrored(coefficient, 0, mirror),
@@ -57,7 +65,11 @@ class Symmetries:
         )
 
     def _mirrored(self, fields: Tensor, place: int, mirror: Mirror) -> Tensor:
-        if len(mirror) == 1:
+        if self.region:
+            image = fields.clone()
+            if place == 0:
+                _mirror_positions(image[:, -len(self.region.low) :], self.region, mirror)
+        elif len(mirror) == 1:
             image = fields.flip(2 + mirror[0])
         else:
             image = fields.transpose(2 + mirror[0], 2 + mirror[1])
@@ -69,6 +81,14 @@ class Symmetries:
         return image
 
 
+def _mirror_positions(positions: Tensor, region: Region, mirror: Mirror) -> None:
+    """In place, on (sample, axis, point)."""
+    axes = list(mirror)
+    centre = positions.new_tensor([region.low, region.high]).mean(dim=0)[:, None]
+    offsets = (positions - centre)[:, axes[::-1]]
+    positions[:, axes] = centre[axes] + (-offsets if len(axes) == 1 else offsets)
+
+
 def _shifted(batch: Batch, shares: NDArray[np.floating]) -> Batch:
     """Rolled along each axis by a share of its length."""
     coefficient, source, target = batch
@@ -76,14 +96,19 @@ def _shifted(batch: Batch, shares: NDArray[np.floating]) -> Batch:
     return coefficient.roll(*how), None if source is None else source.roll(*how), target.roll(*how)
 
 
-def mirrors_of(grid: Sequence[int]) -> list[Mirror]:
+def mirrors_of(layout: Layout) -> list[Mirror]:
     """A flip of each axis, and then an exchange of each two that are equally long."""
-    axes = range(len(grid))
-    return [*combinations(axes, 1), *(m for m in combinations(axes, 2) if grid[m[0]] == grid[m[1]])]
+    sides: dict[int, float] = dict(enumerate(layout.grid))
+    if layout.region:
+        sides = dict(zip(layout.region.axes, layout.region.sides, strict=True))
+    tolerance = _SAME_SIDE if layout.region else 0
+    pairs = combinations(sides, 2)
+    exchanges = [(a, b) for a, b in pairs if isclose(sides[a], sides[b], rel_tol=tolerance)]
+    return [*combinations(sides, 1), *exchanges]
 
 
 def describe(mirror: Mirror) -> str:
-    if not mirror:
+    if mirror == SHIFT:
         return "shifts"
     if len(mirror) == 1:
         return f"flip axis {mirror[0]}"
@@ -98,8 +123,8 @@ def declared(codec: Codec, symmetry: str, vectors: Sequence[str] | None) -> Symm
             f"must turn. Pass {keyword('vectors', unclear[0])} if it is, and "
             f"{keyword('vectors', 'none')} if not"
         )
-    mirrors = [m for m in mirrors_of(codec.layout.grid) if symmetry == "all" or len(m) == 1]
-    return Symmetries(mirrors, vector_channels(codec, vectors or ()))
+    mirrors = [m for m in mirrors_of(codec.layout) if symmetry == "all" or len(m) == 1]
+    return Symmetries(mirrors, vector_channels(codec, vectors or ()), codec.layout.region)
 
 
 def proven(
@@ -123,8 +148,8 @@ def proven(
         return Symmetries()
     found = []
     for reading in _readings(codec, vectors):
-        trial, passed = Symmetries((), reading), list[Mirror]()
-        for mirror in [*mirrors_of(codec.layout.grid), *[()] * codec.periodic]:
+        trial, passed = Symmetries((), reading, codec.layout.region), list[Mirror]()
+        for mirror in [*mirrors_of(codec.layout), *[SHIFT] * codec.periodic]:
             # An exchange of two axes would turn the flip of one into that of the other.
             if len({(axis,) in passed for axis in mirror}) > 1:
                 continue
@@ -132,13 +157,13 @@ def proven(
             doubt = rise.std().item() / len(rise) ** 0.5
             if doubt < _TOO_UNSURE and rise.mean() < max(_NEGLIGIBLE, _SIGNIFICANT * doubt):
                 passed.append(mirror)
-        found.append(Symmetries(passed, reading))
+        found.append(replace(trial, mirrors=passed))
     return max(found, key=lambda symmetries: len(symmetries.mirrors))
 
 
 def vector_channels(codec: Codec, vectors: Sequence[str]) -> list[Vector]:
     """Each of `vectors` is the key of all components, or their keys with commas between."""
-    places, dims, found = _places(codec), len(codec.layout.grid), []
+    places, dims, found = _places(codec), _component_counts(codec.layout), []
     for name in vectors:
         if name == "none":
             continue
@@ -147,9 +172,9 @@ def vector_channels(codec: Codec, vectors: Sequence[str]) -> list[Vector]:
             raise InputError(f"the vector '{unknown[0]}' is none of {', '.join(places)}")
         for runs in zip(*(places[key] for key in keys), strict=False):
             where, channels = {place for place, _ in runs}, [c for _, run in runs for c in run]
-            if len(where) > 1 or len(channels) != dims:
+            if len(where) > 1 or len(channels) not in dims:
                 raise InputError(
-                    f"the vector '{name}' needs one component for each of the {dims} axes, all "
+                    f"the vector '{name}' needs a component for each of the {min(dims)} axes, all "
                     "among the inputs or all among the targets"
                 )
             found.append((min(where), channels))
@@ -167,26 +192,32 @@ def _readings(codec: Codec, vectors: Sequence[str] | None) -> Iterator[list[Vect
 
 
 def _possible_vectors(codec: Codec, least_dims: int = 2) -> list[str]:
-    dims, places = len(codec.layout.grid), _places(codec)
+    dims, places = _component_counts(codec.layout), _places(codec)
     fields = (field for field in codec.layout.fields if field.key in places)
-    return [field.key for field in fields if field.channels == dims >= least_dims]
+    return [field.key for field in fields if field.channels in dims and min(dims) >= least_dims]
+
+
+def _component_counts(layout: Layout) -> set[int]:
+    """Of a vector. On a plane mesh with a third coordinate, a third component is optional."""
+    region = layout.region
+    return {len(region.low), region.axes[-1] + 1} if region else {len(layout.grid)}
 
 
 def _places(codec: Codec) -> dict[str, list[Vector]]:
     """By key, each run of a field's channels: real and imaginary parts, and frames of a history."""
-    layout, first, places = codec.layout, 0, dict[str, list[Vector]]()
+    layout, places = codec.layout, dict[str, list[Vector]]()
 
     def add(field: Field, where: int, channels: Sequence[int]) -> None:
         runs = batched(channels, field.channels, strict=True)
         places.setdefault(field.key, []).extend((where, list(run)) for run in runs)
 
-    for number, field in enumerate(layout.inputs):
-        where = int(codec.has_source and field is layout.inputs[-1])
-        field, first = (codec.source_field, 0) if where else (field, first)
-        count = field.channels * (1 + field.is_complex)
-        is_history = layout.history and number < len(layout.targets)
-        add(layout.targets[number] if is_history else field, where, range(first, first + count))
-        first += count
+    # A history is named after its field.
+    count = len(layout.targets) if layout.history else 0
+    media = (*layout.targets[:count], *layout.data_inputs[count : -1 if codec.has_source else None])
+    for field, channels in zip(media, codec.input_channels, strict=False):
+        add(field, 0, channels)
+    if codec.has_source:
+        add(codec.source_field, 1, range(codec.problem.sources))
     for field, channels in zip(layout.targets, codec.target_channels, strict=True):
         add(field, 2, channels)
     return places

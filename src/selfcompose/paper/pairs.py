@@ -28,5 +28,5 @@ class Pairs(Config):
             # Sources that are the same for every medium have no axis of samples to cut.
             is_shared = array is not inputs[0] and serves_every_medium(array, target)
             rows = slice(None) if is_shared else slice(self.start, self.stop)
-            arrays[array.key] = array.indexed([rows, *[slice(None)] * (len(array.shape) - 1)])
+            arrays[array.key] = array.along(0, rows)
         return Collection(str(self.path), arrays)

@@ -13,8 +13,9 @@ from selfcompose.darcy.learned_stencil import LearnedDarcy
 from selfcompose.darcy.solving import solve
 from selfcompose.io.checkpoint import MODEL_FILE
 from selfcompose.operators.checkpoint import load_operator
+from selfcompose.operators.data.inference import infer_layout
 from selfcompose.operators.data.keys import choose_keys
-from selfcompose.operators.data.layout import Reading, infer_layout
+from selfcompose.operators.data.layout import Reading
 from selfcompose.operators.data.samples import Samples
 from selfcompose.operators.prediction import predict
 from selfcompose.paper import protocol

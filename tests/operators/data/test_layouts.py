@@ -11,8 +11,10 @@ from selfcompose import InputError
 from selfcompose.io.arrays import Array
 from selfcompose.io.maps import SPEED_KEYS, open_maps
 from selfcompose.io.reading import open_data
-from selfcompose.operators.data.keys import choose_keys, recall_pairs
-from selfcompose.operators.data.layout import Reading, infer_layout
+from selfcompose.operators.data.inference import infer_layout
+from selfcompose.operators.data.keys import choose_keys
+from selfcompose.operators.data.layout import Reading
+from selfcompose.operators.data.recall import recall_pairs
 from selfcompose.operators.data.samples import Samples
 
 RNG = np.random.default_rng(0)
@@ -29,7 +31,7 @@ def read(data, **given):
     layout = infer_layout(inputs, targets, reading)
     first, again = (
         [array.read() for array in Samples.of(arrays, layout).arrays]
-        for arrays in ([*inputs, *targets], recall_pairs(open_data(data), layout))
+        for arrays in ([*inputs, *targets], recall_pairs(open_data(data), layout, Reading()))
     )
     np.testing.assert_equal(again, first)
     return first
@@ -180,7 +182,9 @@ def test_brackets_that_do_not_fit_are_refused(index):
 def test_an_input_never_stands_in_for_the_target_of_the_same_name():
     inputs, targets = choose_keys(open_data({"x/data": SPEED, "y/data": 2 * SPEED}), Reading())
     with pytest.raises(InputError, match="two arrays"):
-        recall_pairs(open_data({"x/data": SPEED}), infer_layout(inputs, targets, Reading()))
+        recall_pairs(
+            open_data({"x/data": SPEED}), infer_layout(inputs, targets, Reading()), Reading()
+        )
 
 
 def layout_of(*shapes, **reading):

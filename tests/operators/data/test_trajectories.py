@@ -7,7 +7,8 @@ import selfcompose
 from selfcompose import InputError
 from selfcompose.io.reading import open_data
 from selfcompose.operators.data.layout import Reading
-from selfcompose.operators.data.trajectories import find_trajectories, require_no_picked_frames
+from selfcompose.operators.data.placing import Placed
+from selfcompose.operators.data.series import find_training_data, require_no_picked_frames
 from selfcompose.operators.data.windows import Windows, held_out
 
 U = np.random.default_rng(0).standard_normal((6, 9, 8, 7)).astype(np.float32)
@@ -15,7 +16,8 @@ U = np.random.default_rng(0).standard_normal((6, 9, 8, 7)).astype(np.float32)
 
 
 def found(data, **reading):
-    return find_trajectories(open_data(data), Reading(**reading))
+    reading = Reading(**reading)
+    return find_training_data(Placed.for_training(open_data(data), reading), reading)
 
 
 def assert_holds(series, expected, field=0):
@@ -118,7 +120,7 @@ def test_the_well_needs_no_options(tmp_path):
 
 def test_pairs_stay_pairs_beside_a_vector_of_times():
     for name in ("a", "first"):
-        assert found({name: U[:, 0], "u": U, "t": np.arange(9.0)}) is None
+        assert found({name: U[:, 0], "u": U, "t": np.arange(9.0)}).layout.stepping is None
 
 
 def test_a_pick_of_frames_is_not_applied_to_a_start_in_silence():

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from selfcompose.core.network import Network
+from selfcompose.operators.backbones.wrapper import Wrapper
 
 
-class Stepper(Network[tuple[Any, Tensor], Any]):
+class Stepper(Wrapper[Tensor]):
     """Its context is that of the inner network, and the last frame.
 
     Args:
@@ -22,24 +23,14 @@ class Stepper(Network[tuple[Any, Tensor], Any]):
     """One for each channel whose mean the training data keep, and zero for the others."""
 
     def __init__(self, inner: Network[Any, Any], last_frame: Sequence[int], dims: int) -> None:
-        super().__init__(inner.depth)
-        self.inner, self.last_frame = inner, list(last_frame)
-        self.units, self.fixed_depth = inner.units, inner.fixed_depth
+        super().__init__(inner)
+        self.last_frame = list(last_frame)
         self.register_buffer("conserved", torch.zeros(len(last_frame), *[1] * dims))
-
-    def calibrate_inputs(self, values: Tensor, example: Tensor) -> None:
-        self.inner.calibrate_inputs(values, example)
 
     def context(self, coefficient: Tensor) -> tuple[Any, Tensor]:
         return self.inner.context(coefficient), coefficient[:, self.last_frame]
 
-    def start(self, context: tuple[Any, Tensor], source: Tensor | None) -> Any:
-        return self.inner.start(context[0], source)
-
-    def step(self, context: tuple[Any, Tensor], state: Any) -> Any:
-        return self.inner.step(context[0], state)
-
     def read(self, context: tuple[Any, Tensor], state: Any) -> Tensor:
         change = self.inner.read(context[0], state)
-        mean = change.mean(dim=tuple(range(2, change.ndim)), keepdim=True)
-        return context[1] + (change - self.conserved * mean)
+        mean = change.nanmean(dim=tuple(range(2, change.ndim)), keepdim=True)
+        return context[1] + (change - mean.where(self.conserved > 0, 0))

@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from math import ceil
 from typing import Any, ClassVar, NamedTuple, Self
 
-import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
@@ -77,12 +76,7 @@ class Pyramid(SelfComposing[State]):
         return super().context(self.compression(coefficient))
 
     def calibrate_inputs(self, values: Tensor, example: Tensor) -> None:
-        """Channels that go on a logarithmic scale are normalised on that scale."""
-        self.compression.fit(values, example)
-        chosen, units = self.compression.chosen, self.units.coefficient
-        compressed = self.compression(values.T.reshape(-1, *chosen.shape))
-        spread, mean = torch.std_mean(compressed, dim=0)
-        units.set(mean.where(chosen, units.shift), spread.where(chosen, units.scale))
+        self.compression.fit(values, example, self.units.coefficient)
 
     def start(self, medium: Medium, source: Tensor | None) -> State:
         # Convolutions run fastest with the channels last in memory.
@@ -131,7 +125,8 @@ class UNetSelf(Multilevel):
 
     def _shape(self, problem: Problem) -> _Shape:
         def values(patch: int) -> int:
-            return int(patch**problem.dims) * max(problem.coefficients, problem.outputs)
+            channels = 1 if problem.is_latent else max(problem.coefficients, problem.outputs)
+            return int(patch**problem.dims) * channels
 
         suitable = (
             patch

@@ -1,17 +1,20 @@
 """`inspect`: what a file holds, and what `train` would make of it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 
-from selfcompose.core.errors import InputError, validating
-from selfcompose.io.arrays import Array, MissingValuesError
+from selfcompose.core.errors import InputError
+from selfcompose.io.arrays import Array
+from selfcompose.io.joining import is_ragged
 from selfcompose.io.reading import Collection, Data, open_data
-from selfcompose.operators.data.keys import choose_keys, unused_keys
-from selfcompose.operators.data.layout import Layout, Reading, as_keys, infer_layout
+from selfcompose.operators.data.keys import unused_keys
+from selfcompose.operators.data.layout import Reading
+from selfcompose.operators.data.resolutions import placed_by_resolution
 from selfcompose.operators.data.samples import Samples
-from selfcompose.operators.data.trajectories import find_trajectories
+from selfcompose.operators.data.series import find_training_data
 
 _SCANNED_BYTES = 2**28
 """How much of each array is read for its range, so that a huge file is inspected in seconds."""
@@ -23,6 +26,8 @@ def inspect(
     inputs: str | Sequence[str] = (),
     target: str | Sequence[str] | None = None,
     trajectory: str | Sequence[str] = (),
+    mask: str | None = None,
+    points: str | Sequence[str] = (),
     history: int | None = None,
     time_axis: Literal["second", "last"] | None = None,
     dims: Literal[1, 2, 3] | None = None,
@@ -41,6 +46,8 @@ def inspect(
         inputs: The keys of the inputs. Brackets pick a part, as in `u[:, :4]`.
         target: The key of the target, or the keys of several.
         trajectory: The keys of fields that change in time, to learn their time step.
+        mask: The key of an array that is true where there is a value.
+        points: The key of the points' positions, or a key for each coordinate.
         history: The frames that a time step starts from.
         time_axis: Whether time comes before the grid or after it.
         dims: The number of axes of the grid.
@@ -55,7 +62,7 @@ def inspect(
         that it would leave unused, or else one that starts with `would stop:` and gives the cause.
         Under `arrays` is a dictionary for each key, with `shape`, `dtype`, `unit`, `axes` (their
         declared names), `files` (how many were joined), `min`, `max`, `not_finite` (a count),
-        `share_scanned` and `problem` (a message on values that are declared missing, or None).
+        `missing` (a count of the values that are declared missing) and `share_scanned`.
         The range is of the modulus for complex values, and of the first 256 MiB of a larger array.
 
     Example:
@@ -69,64 +76,52 @@ def inspect(
         print(found["train"])
         ```
     """
-    with validating("reading options"):
-        reading = Reading(
-            inputs=as_keys(inputs),
-            target=as_keys(target),
-            trajectory=as_keys(trajectory),
-            history=history,
-            time_axis=time_axis,
-            dims=dims,
-            channel_axis=channel_axis,
-            sample_axis=sample_axis,
-            many_sources=many_sources,
-            subsample=subsample,
-        )
-    collection = open_data(data)
+    reading = Reading.given(**locals())
+    collection = open_data(data, ragged=True)
     arrays = {key: _describe(array) for key, array in collection.arrays.items()}
     try:
-        verdict = _verdict(collection, reading, arrays)
+        verdict = _verdict(collection, reading)
     except InputError as error:
         verdict = f"would stop: {error}"
     return {"arrays": arrays, "train": verdict}
 
 
-def _verdict(data: Collection, reading: Reading, described: dict[str, dict[str, Any]]) -> str:
-    if series := find_trajectories(data, reading):
-        return f"{series.describe()}: {series.layout.describe()}{_unused(data, series.layout)}"
-    inputs, targets = choose_keys(data, reading)
-    layout = infer_layout(inputs, targets, reading)
-    samples = Samples.of([*inputs, *targets], layout)
-    for array in (*inputs, *targets):
-        found = described.get(array.key) or _describe(array)
-        if found["problem"]:
-            raise InputError(found["problem"])
-        if found["not_finite"]:
-            raise InputError(f"{array} holds values that are not finite")
-    return f"{len(samples)} samples of {layout.describe()}{_unused(data, layout)}"
-
-
-def _unused(data: Collection, layout: Layout) -> str:
-    keys = ", ".join(map(repr, unused_keys(data, layout)))
-    return keys and f"; unused, though varying by sample: {keys}"
+def _verdict(data: Collection, reading: Reading) -> str:
+    placed, *coarser = placed_by_resolution(data, reading)
+    found = find_training_data(placed, reading)
+    layout = found.layout
+    if isinstance(found, Samples):
+        rows = slice(max(1, _SCANNED_BYTES * len(found) // sum(a.nbytes for a in found.arrays)))
+        replace(found, arrays=tuple(array.along(0, rows) for array in found.arrays)).checked()
+        verdict = f"{len(found)} samples of {layout.describe()}"
+    else:
+        frame = sum(array.nbytes for array in found.members[0].fields) // len(found.members[0])
+        frames = max(layout.history + 1, _SCANNED_BYTES // frame // len(found.members))
+        starts = [one.part(slice(frames)) for one in found.members]
+        replace(found, members=starts).checked(layout.history + 1)
+        verdict = f"{found.describe()}: {layout.describe()}"
+    verdict += f", and more at {len(coarser)} other resolutions" * bool(coarser)
+    if unused := ", ".join(map(repr, unused_keys(placed.data, layout))):
+        verdict += f"; unused, though varying by sample: {unused}"
+    return verdict
 
 
 def _describe(array: Array) -> dict[str, Any]:
-    lows, highs, not_finite, scanned, problem = [], [], 0, 0, None
-    try:
-        for _, block in (array if array.shape else array.as_one_row()).blocks():
-            values = np.abs(block) if array.dtype.kind == "c" else block
-            finite = np.isfinite(values)
-            not_finite += values.size - int(np.count_nonzero(finite))
-            if finite.any():
-                values = values if finite.all() else values[finite]
-                lows.append(float(values.min()))
-                highs.append(float(values.max()))
-            scanned += block.nbytes
-            if scanned >= _SCANNED_BYTES:
-                break
-    except MissingValuesError as error:
-        problem = str(error)
+    lows, highs, not_finite, missing, scanned = [], [], 0, 0, 0
+    parts = array.files if is_ragged(array) else [array if array.shape else array.as_one_row()]
+    for block in (part.read_masked(span) for part in parts for span in part.spans()):
+        values = np.abs(block.compressed()) if array.dtype.kind == "c" else block.compressed()
+        finite = values[np.isfinite(values)]
+        missing, not_finite = (
+            missing + block.size - values.size,
+            not_finite + values.size - finite.size,
+        )
+        if finite.size:
+            lows.append(float(finite.min()))
+            highs.append(float(finite.max()))
+        scanned += block.nbytes
+        if scanned >= _SCANNED_BYTES:
+            break
     return {
         "shape": list(array.shape),
         "dtype": array.dtype.name,
@@ -136,6 +131,6 @@ def _describe(array: Array) -> dict[str, Any]:
         "min": min(lows, default=None),
         "max": max(highs, default=None),
         "not_finite": not_finite,
-        "share_scanned": scanned / array.nbytes,
-        "problem": problem,
+        "share_scanned": scanned / sum(part.nbytes for part in parts),
+        "missing": missing,
     }

@@ -6,12 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from selfcompose.core.errors import InputError, keyword
-from selfcompose.io.arrays import Array, MissingValuesError, require_same_axis_order
+from selfcompose.io.arrays import Array, require_same_axis_order
 from selfcompose.io.coordinates import is_coordinate, require_no_mesh, span_a_curved_grid
-from selfcompose.io.joining import file_shape, holds_one_sample_a_file, line_up
+from selfcompose.io.joining import file_shape, holds_one_sample_a_file, is_ragged, line_up
 from selfcompose.io.keys import INPUT_KEYS, SOURCE_KEYS, TARGET_KEYS
 from selfcompose.io.names import split_named
-from selfcompose.io.picks import split_key
 from selfcompose.io.reading import Collection
 from selfcompose.operators.data.layout import Layout, Reading
 from selfcompose.operators.data.steps import require_no_overlap, with_steps_as_channels
@@ -26,16 +25,9 @@ def choose_keys(data: Collection, reading: Reading) -> tuple[list[Array], list[A
     They are the keys that the user gave, or else those with customary names.
     """
     data = data.by_file() if reading.sample_axis == "files" else data
-    inputs, targets = _named_or_customary(data, reading)
-    for number, target in enumerate(targets):
-        require_no_mesh(target, list(data.arrays.values()), reading.dims)
-        if target.key in [earlier.key for earlier in targets[:number]]:
-            raise InputError(f"{target} is named as a target twice")
-    if not reading.inputs:
-        _require_no_coordinate_pair(data, inputs)
-    require_no_overlap(inputs, targets)
+    inputs, targets = pick_keys(data, reading)
     arrays = with_steps_as_channels(inputs, targets, reading.dims)
-    medium = next((a for a in arrays[: len(inputs)] if _may_be_on_a_grid(a)), None)
+    medium = next(filter(_may_be_on_a_grid, arrays), None)
     if medium is not None and reading.sample_axis != "last":
         by_file = reading.sample_axis is None and holds_one_sample_a_file(medium)
         arrays = line_up(arrays, medium, by_file)
@@ -44,31 +36,55 @@ def choose_keys(data: Collection, reading: Reading) -> tuple[list[Array], list[A
     return arrays[: len(inputs)], arrays[len(inputs) :]
 
 
+def pick_keys(data: Collection, reading: Reading) -> tuple[list[Array], list[Array]]:
+    """Like `choose_keys`, with the arrays as they are stored. A geometry may be the only input."""
+    inputs, targets = _named_or_customary(data, reading)
+    for number, target in enumerate(targets):
+        require_no_mesh(target, list(data.arrays.values()), reading.dims)
+        if target.key in [earlier.key for earlier in targets[:number]]:
+            raise InputError(f"{target} is named as a target twice")
+    if inputs and not reading.inputs:
+        _require_no_coordinate_pair(data, inputs)
+    require_no_overlap(inputs, targets)
+    return inputs, targets
+
+
 def _may_be_on_a_grid(array: Array) -> bool:
     return any(size > 1 for size in (array.files or [array])[0].shape[1:])
 
 
 def _named_or_customary(data: Collection, reading: Reading) -> tuple[list[Array], list[Array]]:
-    inputs = [data.get(key) for key in reading.inputs]
+    inputs = [data.get(key) for key in without_geometry(reading.inputs, reading)]
+    is_settled = bool(reading.inputs)
     targets = [data.get(key) for key in reading.target]
-    if not targets and (customary := _customary(data, TARGET_KEYS, inputs)):
-        targets = [customary]
-    if not inputs and (coefficient := _customary(data, INPUT_KEYS, targets)):
-        source = _customary(data, SOURCE_KEYS, targets)
+    if not targets and (target := customary(data, TARGET_KEYS, inputs)):
+        targets = [target]
+    if not is_settled and (coefficient := customary(data, INPUT_KEYS, targets)):
+        source = customary(data, SOURCE_KEYS, targets)
         numbered = [a for key, a in data.arrays.items() if re.fullmatch(r"input\d+", key)]
         inputs = [coefficient, *numbered, *([source] if source else [])]
-    if not inputs or not targets:
+        is_settled = True
+    if not is_settled or not targets:
         # If one side is known and one array is left, that is the other side.
         taken = [_whole(array) for array in (*inputs, *targets)]
         rest = [a for a in data.fields() if a not in taken and not is_coordinate(a)]
-        if len(rest) == 1 and taken:
-            inputs, targets = inputs or rest, targets or rest
-    if not inputs or not targets:
+        has_geometry = bool(reading.points or reading.mask)
+        if not targets and len(rest) == 1 and (is_settled or has_geometry):
+            targets, is_settled = rest, True
+        elif targets and (len(rest) == 1 or (has_geometry and not rest)):
+            inputs, is_settled = rest, True
+    if not is_settled or not targets:
         raise InputError(
             f"{data.origin}: cannot tell the input from the target among {data.listing()}; "
             f"{_what_was_passed_over(data)}{_how_to_name()}"
         )
     return inputs, targets
+
+
+def without_geometry(keys: Sequence[str], reading: Reading) -> tuple[str, ...]:
+    """The geometry is always an input. Naming it as one says that the user wants no other."""
+    own = {",".join(reading.points), *reading.points, reading.mask}
+    return tuple(key for key in keys if key not in own)
 
 
 def _what_was_passed_over(data: Collection) -> str:
@@ -111,7 +127,7 @@ def unused_keys(data: Collection, layout: Layout) -> list[str]:
     """
     data = data.by_file() if layout.samples_in_files else data
     # A history is no array of its own, and trajectories of unequal length are several.
-    named = layout.fields[len(layout.targets) if layout.history else 0 :]
+    named = (*layout.data_inputs[len(layout.targets) if layout.history else 0 :], *layout.targets)
     used = [_whole(data.find(field.key) or data.matches(field.key)[0]) for field in named]
     if layout.stepping and (layout.stepping.lone and not used[-1].files):
         return []
@@ -132,97 +148,17 @@ def unused_keys(data: Collection, layout: Layout) -> list[str]:
 
 
 def _varies(array: Array, axis: int) -> bool:
-    try:
-        if is_coordinate(array):
-            return False
-        if array.nbytes > _COMPARED_BYTES:
-            return True
-        one_sample_a_file = file_shape(array) and array.axes[0].role != "sample"
-        rows = array.by_file().read() if one_sample_a_file else np.moveaxis(array.read(), axis, 0)
-    except MissingValuesError:
-        # This is no reason to stop a job that does not use it.
+    if is_coordinate(array):
+        return False
+    if array.nbytes > _COMPARED_BYTES or is_ragged(array):
         return True
+    if file_shape(array) and array.axes[0].role != "sample":
+        array, axis = array.by_file(), 0
+    rows = np.moveaxis(array.read_masked().filled(0), axis, 0)
     return bool((rows != rows[0]).any())
 
 
-def recall_inputs(data: Collection, layout: Layout, keys: tuple[str, ...] = ()) -> list[Array]:
-    """The inputs of a trained model: `keys`, or its own, or what stands for them beyond doubt."""
-    return _as_trained(_inputs(_as_picked(data, layout), layout, keys), layout)
-
-
-def recall_pairs(
-    data: Collection, layout: Layout, keys: tuple[str, ...] = (), target_keys: tuple[str, ...] = ()
-) -> list[Array]:
-    """Like `recall_inputs`, followed by the targets."""
-    data = _as_picked(data, layout)
-    inputs = _inputs(data, layout, keys)
-    return _as_trained([*inputs, *_targets(data, layout, target_keys, inputs)], layout)
-
-
-def _inputs(data: Collection, layout: Layout, keys: tuple[str, ...]) -> list[Array]:
-    if keys:
-        if len(keys) != len(layout.inputs):
-            raise InputError(f"the model takes {len(layout.inputs)} inputs: {layout.describe()}")
-        return [data.get(key) for key in keys]
-    # Another array can stand in for a lone input only.
-    if len(layout.inputs) == 1 and _recalled(data, layout.inputs[0].key) is None:
-        if customary := _customary(data, INPUT_KEYS, []):
-            return [customary]
-        fields = data.fields()
-        if len(fields) == 1 and fields[0].key not in [target.key for target in layout.targets]:
-            return fields
-    return [_recalled(data, field.key) or data.get(field.key) for field in layout.inputs]
-
-
-def _targets(
-    data: Collection, layout: Layout, keys: tuple[str, ...], inputs: list[Array]
-) -> list[Array]:
-    if keys:
-        if len(keys) != len(layout.targets):
-            raise InputError(f"the model has {len(layout.targets)} targets: {layout.describe()}")
-        return [data.get(key) for key in keys]
-    # A customary name can stand in for a lone target only.
-    stand_in = _customary(data, TARGET_KEYS, inputs) if len(layout.targets) == 1 else None
-    return [
-        _recalled(data, field.key) or stand_in or data.get(field.key) for field in layout.targets
-    ]
-
-
-def _recalled(data: Collection, key: str) -> Array | None:
-    """New files may lie in a folder of another name, or hold `x_test` in place of `x_train`."""
-    name = key.rpartition("/")[2]
-    own = data.find(key) or data.find(name)
-    held_out = data.find(name.replace("train", "test")) if "train" in name else None
-    if own and held_out:
-        raise InputError(
-            f"{data.origin}: holds both '{own.key}', which the model was trained on, and "
-            f"'{held_out.key}'; choose with {keyword('inputs', [held_out.key])} and "
-            f"{keyword('target')}, or give the test set in a file of its own"
-        )
-    return own or held_out
-
-
-def _as_picked(data: Collection, layout: Layout) -> Collection:
-    """Brackets count the axes as they were in training."""
-    is_picked = any(split_key(field.key)[1] for field in layout.fields)
-    return data.by_file() if is_picked and layout.samples_in_files else data
-
-
-def _as_trained(arrays: list[Array], layout: Layout) -> list[Array]:
-    """Line up the samples, knowing from the layout what one sample looks like."""
-    if twice := next((array for array in arrays if arrays.count(array) > 1), None):
-        raise InputError(f"{twice} would stand for two arrays of {layout.describe()}")
-    for array in arrays:
-        require_same_axis_order(array, arrays[-1])
-    pairs = zip(layout.inputs, arrays, strict=False)
-    field, medium = next((field, array) for field, array in pairs if field.on_grid)
-    is_one_sample = any(field.readings(file_shape(medium) or medium.shape, len(layout.grid)))
-    if layout.samples_last or (is_one_sample and not medium.files):
-        return arrays
-    return line_up(arrays, medium, by_file=is_one_sample and len(medium) > len(medium.files))
-
-
-def _customary(data: Collection, names: tuple[str, ...], taken: list[Array]) -> Array | None:
+def customary(data: Collection, names: tuple[str, ...], taken: list[Array]) -> Array | None:
     """The first array with one of these names, or else with one like `x_train` or `train_x`.
 
     Vectors and coordinates are passed over, since they too are often called `x` and `y`.

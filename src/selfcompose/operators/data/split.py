@@ -23,7 +23,7 @@ def split_by_medium(samples: Samples, share: float, most: int, seed: int) -> Spl
     """
     if len(samples) < 2:
         raise InputError(f"{samples.arrays[0]} has one sample; training needs at least two")
-    medium = next(i for i, field in enumerate(samples.layout.inputs) if field.on_grid)
+    medium = next((i for i, field in enumerate(samples.layout.inputs) if field.on_grid), 0)
     groups = defaultdict(list)
     for start, block in samples.arrays[medium].blocks():
         for row, values in enumerate(block, start):

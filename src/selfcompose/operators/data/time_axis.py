@@ -42,14 +42,13 @@ class TimeAxis:
 
 
 def rows_of(array: Array) -> list[Array]:
-    rest = [slice(None)] * (len(array.shape) - 1)
-    return [array.indexed([row, *rest]) for row in range(len(array))]
+    return [array.along(0, row) for row in range(len(array))]
 
 
 def declared_position(data: Collection, array: Array) -> int | None:
     """By the array's dimensions, by a vector of times, or by a time step beside it."""
     roles = [axis.role for axis in array.axes]
-    if "time" in roles or "space" in roles:
+    if {"time", "space", "point"} & set(roles):
         return roles.index("time") if "time" in roles else None
     if len(array.shape) > 2 and _first_of(data, TIME_STEP_KEYS[:1]):
         return 1
@@ -115,7 +114,7 @@ def _rows_are_alike(array: Array) -> bool:
 
 
 def _row(array: Array, row: int) -> np.ndarray:
-    return array.read(slice(row, row + 1), slice(_COMPARED_ROWS)).astype(complex)
+    return array.read_masked(slice(row, row + 1), slice(_COMPARED_ROWS)).filled(0).astype(complex)
 
 
 def time_step(data: Collection, array: Array, axis: TimeAxis) -> float | None:

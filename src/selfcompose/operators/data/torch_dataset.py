@@ -9,7 +9,7 @@ from typing import IO, Any
 import numpy as np
 from torch.utils.data import Dataset, IterableDataset
 
-from selfcompose.core.errors import InputError
+from selfcompose.core.errors import InputError, keyword
 from selfcompose.io.arrays import Values
 from selfcompose.io.formats import as_numpy
 from selfcompose.io.reading import Collection, Data, open_data
@@ -18,8 +18,9 @@ type Pairs = Data | Dataset[Any]
 """What `fit`, `evaluate` and `predict` take: any `Data`, or a torch data set."""
 
 
-def open_pairs(data: Pairs) -> Collection:
-    return open_data(_stacked(data) if isinstance(data, Dataset) else data)
+def open_pairs(data: Pairs, ragged: bool) -> Collection:
+    """With `ragged`, files may differ in their numbers of points or in their resolution."""
+    return open_data(_stacked(data) if isinstance(data, Dataset) else data, ragged)
 
 
 def _stacked(dataset: Dataset[Any]) -> dict[str, Values] | tuple[Values, ...]:
@@ -66,6 +67,9 @@ def _arrays(item: Any, number: int) -> dict[Any, Values]:
     if not isinstance(item, Mapping):
         item = dict(enumerate(item if isinstance(item, Sequence) else [item]))
     if any(map(np.ma.is_masked, item.values())):
-        raise InputError(f"item {number} of the data set has masked values")
+        raise InputError(
+            f"item {number} of the data set has masked values; give the mask as an entry of each "
+            f"item, and name it with {keyword('mask')}"
+        )
     arrays = {key: as_numpy(values) for key, values in item.items()}
     return {key: values for key, values in arrays.items() if values.dtype.kind in "biufc"}

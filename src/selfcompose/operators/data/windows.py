@@ -65,7 +65,7 @@ class Windows:
         stacks = (
             self._frames(i, self.history + step - 1, 1) for i in range(len(self.members[0].fields))
         )
-        return [a.indexed([slice(None), 0, *[slice(None)] * (len(a.shape) - 2)]) for a in stacks]
+        return [stack.along(1, 0) for stack in stacks]
 
     def _frames(self, field: int, offset: int, count: int) -> Array:
         def read(one: Trajectory, first: int) -> Values:

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from selfcompose.core.units import Affine
+
 _LEAST_SPAN = 30
 """The ratio of the last percentile to the first, from which a logarithm is considered."""
 _VAST_SPAN, _CONCAVE_SHARE = 1e6, 0.75
@@ -27,12 +29,13 @@ class Compression(nn.Module):
     def chosen(self) -> Tensor:
         return self.knee > 0
 
-    def fit(self, values: Tensor, example: Tensor) -> None:
+    def fit(self, values: Tensor, example: Tensor, units: Affine) -> None:
         """Choose the positive channels with a wide span whose logarithm is much less skewed.
 
         Args:
             values: Drawn from all training samples, by (channel, value), with each channel's least.
             example: Some whole samples, by (sample, channel, *grid).
+            units: What normalises the result. The chosen channels get those of their new scale.
         """
         for channel, drawn in enumerate(values.double()):
             low, high = drawn.quantile(drawn.new_tensor([0.01, 0.99]))
@@ -40,6 +43,8 @@ class Compression(nn.Module):
             helps = is_wide and _skew(drawn) > max(1, 2 * _skew(drawn.log()))
             is_pulse = helps and high > _VAST_SPAN * low and _is_concave(example[:, channel].log())
             self.knee[channel] = drawn.min() if helps and not is_pulse else 0
+        spread, mean = torch.std_mean(self(values.T.reshape(-1, *self.knee.shape)), dim=0)
+        units.set(mean.where(self.chosen, units.shift), spread.where(self.chosen, units.scale))
 
     def forward(self, fields: Tensor) -> Tensor:
         logarithm = fields.sign() * (1 + fields.abs() / self.knee.where(self.chosen, 1)).log()

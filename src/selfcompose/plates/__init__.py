@@ -1,0 +1,1 @@
+"""Elastic plates with holes: the generated set on meshes."""
