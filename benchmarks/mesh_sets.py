@@ -68,7 +68,7 @@ def holed_poisson(folder: Path) -> Meshes:
 
 
 def cylinder_flow(folder: Path) -> Meshes:
-    """Each sample is one step. The first ten frames are left out: the inflow is switched on there."""
+    """Each sample is one step. The first ten frames, which switch the inflow on, are left out."""
     folder = folder / "cylinder_flow"
     frames = {
         key: np.load(folder / f"snapshots_{key}.npy")[10:] for key in ("vx", "vy", "pressure")

@@ -64,7 +64,7 @@ def gino(candidate: tuple, minutes: float) -> Predictor:
 
 
 def on_grid(side: int, minutes: float) -> Predictor:
-    """Linear on the triangles, with the nearest node's value outside them and a channel that says so."""
+    """Linear on the triangles. Outside is the nearest node's value, and a channel says where."""
     every = np.concatenate(training.points)
     low, high = every.min(axis=0), every.max(axis=0)
     sizes = 4 * np.round(side * (high - low) / np.prod(high - low) ** 0.5 / 4).astype(int)

@@ -6,6 +6,7 @@ from torch import nn
 
 import selfcompose
 from selfcompose import ConvergenceError, InputError
+from selfcompose.core.units import Affine
 from selfcompose.io.reading import open_data
 from selfcompose.operators.data.inference import infer_layout
 from selfcompose.operators.data.layout import Reading
@@ -191,5 +192,5 @@ def test_only_such_inputs_are_put_on_a_logarithmic_scale():
     fields = np.stack([np.exp(6 * X), X, 1500 + X, np.where(X > 0, 1e3, 1), bumps], axis=1)
     compression = Compression(2, 5)
     fields = torch.tensor(fields)
-    compression.fit(fields.transpose(0, 1).flatten(1), fields)
+    compression.fit(fields.transpose(0, 1).flatten(1), fields, Affine())
     assert compression.chosen.flatten().tolist() == [True, False, False, False, False]

@@ -5,6 +5,7 @@ from conftest import relative_error
 from scipy.ndimage import gaussian_filter
 
 import selfcompose
+from selfcompose.core.units import Affine
 from selfcompose.operators.layers.compression import Compression
 from selfcompose.operators.layers.spectral import real_inverse_fft
 
@@ -41,7 +42,7 @@ def test_a_permeability_of_any_span_goes_on_a_logarithmic_scale(decades):
     noise = gaussian_filter(np.random.default_rng(0).standard_normal((20, 1, 24, 24)), (0, 0, 2, 2))
     fields = torch.tensor(1e-13 * 10 ** (decades * noise / np.ptp(noise)))
     compression = Compression(2, 1)
-    compression.fit(fields.view(1, -1), fields)
+    compression.fit(fields.view(1, -1), fields, Affine())
     assert compression.chosen.item()
 
 

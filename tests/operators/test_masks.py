@@ -39,6 +39,7 @@ def test_what_stands_in_masked_cells_has_no_effect(junk, model):
     data = with_junk(junk, MASKS, x=X, y=Y) | {"wet": MASKS.astype("u1")}
     other = selfcompose.fit(None, data, mask="wet", **QUICK).model
     torch.testing.assert_close(other.state_dict(), model.state_dict(), rtol=0, atol=0)
+    assert other.layout == model.layout
     clean = {"x": X, "y": Y, "wet": MASKS}
     np.testing.assert_equal(selfcompose.predict(other, data), selfcompose.predict(model, clean))
     np.testing.assert_equal(other(data["x"], MASKS).numpy(), model(X, MASKS).numpy())

@@ -82,7 +82,7 @@ def test_it_predicts_at_any_points(model):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"xy": lambda xy: xy + [0.2, 0]}, "outside the region"),
+        ({"xy": lambda xy: xy + np.array([0.2, 0])}, "outside the region"),
         ({"xy": lambda xy: 1000 * xy}, "units"),
         ({"xy": lambda xy: xy / 1000}, "units"),
         ({"xy": lambda xy: xy[..., [0, 1, 1]]}, "3 coordinates, but the model takes 2"),

@@ -37,7 +37,7 @@ def test_each_sample_takes_the_compositions_that_its_tolerance_needs(can_drop):
     rates, depths = [0.1, 0.5, 0.01, 0.95], range(1, 9)
     medium, batches = contraction(rates)
     calibration = Calibration(scales=dict.fromkeys(depths, 2.0))
-    answer = Settling(depths, [[0]], calibration, True, can_drop).within(medium, None, 0.05)
+    answer = Settling(depths, [[0]], False, calibration, True, can_drop).within(medium, None, 0.05)
     for rate, solution, bound, depth in zip(rates, *answer, strict=True):
         bounds = {n: 2 * rate ** (n - 1) * (1 - rate) / (1 - rate**n) for n in depths[1:]}
         needed = min((n for n in bounds if bounds[n] <= 0.05), default=8)
@@ -50,7 +50,7 @@ def test_each_sample_takes_the_compositions_that_its_tolerance_needs(can_drop):
 def test_past_the_trained_depths_a_sample_goes_on_only_while_it_settles():
     medium, _ = contraction([0.01, 0.5, -1.2])
     calibration = Calibration(scales={1: 1.0, 2: 1.0, 3: 1.0}, settled_change=0.01)
-    settling = Settling([1, 2, 3], [[0]], calibration, True, True)
+    settling = Settling([1, 2, 3], [[0]], False, calibration, True, True)
     assert settling.beyond(medium, None, 50).depth.tolist() == [3, 7, 3]
     assert settling.beyond(medium, None, 5).depth.tolist() == [3, 5, 3]
 

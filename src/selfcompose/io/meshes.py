@@ -7,10 +7,12 @@ from importlib import import_module
 from math import prod
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 
-from selfcompose.io.arrays import Array, Values, reading
+from selfcompose.core.errors import InputError
+from selfcompose.io.arrays import Array, Values, reading, require_readable_size
 from selfcompose.io.axes import Axis
 from selfcompose.io.files import atomic
 
@@ -72,8 +74,15 @@ def _read(path: Path) -> tuple[Any, list[float]]:
     # meshio is imported only when needed. Its own `read` would end the process on a damaged file.
     import meshio
 
+    require_readable_size(str(path), path.stat().st_size)
     kind = _FORMATS[path.suffix.lower()]
-    if kind != "xdmf" or b'"Temporal"' not in path.read_bytes():
+    elements = list(ElementTree.parse(path).iter()) if kind == "xdmf" else []
+    for element in elements:
+        if element.get("Format") in ("HDF", "Binary"):
+            name = (element.text or "").strip().partition(":")[0]
+            if not (path.parent / name).resolve().is_relative_to(path.parent.resolve()):
+                raise InputError(f"{path}: links to another file outside its folder, {name}")
+    if all(element.get("CollectionType") != "Temporal" for element in elements):
         return import_module(f"meshio.{kind}").read(path), []
     with meshio.xdmf.TimeSeriesReader(path) as series:
         mesh = meshio.Mesh(*series.read_points_cells())

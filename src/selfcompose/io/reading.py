@@ -282,6 +282,8 @@ def _files_behind(data: object) -> Iterator[Path]:
         yield from Path(data).glob("*.safetensors")
         for path in find_files(Path(data)):
             yield path
+            if path.suffix.lower() == ".xdmf":
+                yield path.with_suffix(".h5")
             if path.suffix.lower() in (*HDF5_SUFFIXES, *NETCDF_SUFFIXES):
                 # It may be a virtual data set. If it is damaged, reading it will say so.
                 with suppress(InputError):

@@ -174,8 +174,8 @@ def vector_channels(codec: Codec, vectors: Sequence[str]) -> list[Vector]:
             where, channels = {place for place, _ in runs}, [c for _, run in runs for c in run]
             if len(where) > 1 or len(channels) not in dims:
                 raise InputError(
-                    f"the vector '{name}' needs a component for each of the {min(dims)} axes, all "
-                    "among the inputs or all among the targets"
+                    f"the vector '{name}' needs one component for each of the {min(dims)} axes, "
+                    "all among the inputs or all among the targets"
                 )
             found.append((min(where), channels))
     return found

@@ -6,6 +6,7 @@ from selfcompose.io.joining import file_shape, joined_files, spread
 from selfcompose.operators.data.inference import infer_layout
 from selfcompose.operators.data.keys import choose_keys, pick_keys
 from selfcompose.operators.data.layout import Reading
+from selfcompose.operators.data.masks import hidden_field
 from selfcompose.operators.data.placing import Placed
 from selfcompose.operators.data.resolutions import margins_of
 from selfcompose.operators.data.samples import Samples
@@ -31,5 +32,8 @@ def find_pairs(placed: Placed, reading: Reading) -> Samples:
     samples = with_geometry(inputs, targets, layout, named, reading)
     if placed.points:
         return samples
-    margins = margins_of(samples.arrays[-1], layout.targets[-1], samples.layout, reading)
-    return replace(samples, layout=samples.layout.model_copy(update={"margins": margins}))
+    layout, target = samples.layout, samples.arrays[-1]
+    if layout.has_gaps:
+        target = hidden_field(target, layout.targets[-1], layout, samples.domain)
+    margins = margins_of(target, layout.targets[-1], layout, reading)
+    return replace(samples, layout=layout.model_copy(update={"margins": margins}))

@@ -79,10 +79,12 @@ def _trajectories(
     ]
     stepping = Stepping(history=history, time_last=time.is_last, lone=time.is_lone, time_step=step)
     update = {"inputs": (*pasts, *layout.inputs[len(keys) :]), "stepping": stepping}
-    if not placed.points:
-        update["margins"] = margins_of(members[0].fields[0], layout.targets[0], layout, reading)
     members, is_lone = _on_geometry(members, pair), len(members) == 1 and time.is_lone
-    return Trajectories(members, layout.model_copy(update=update), is_lone).thinned()
+    series = Trajectories(members, layout.model_copy(update=update), is_lone).thinned()
+    if not placed.points:
+        first = series.hidden(series.members[0]).fields[0]
+        update["margins"] = margins_of(first, layout.targets[0], layout, reading)
+    return replace(series, layout=layout.model_copy(update=update))
 
 
 def _on_geometry(members: list[Trajectory], pair: Samples) -> list[Trajectory]:

@@ -67,7 +67,7 @@ class Trajectories:
                 tuple(checked(array, number) for array in one.fields),
                 tuple(checked(array, number, is_fixed=True) for array in one.fixed),
             )
-            for number, one in enumerate(map(self._hidden, self.members))
+            for number, one in enumerate(map(self.hidden, self.members))
         ]
         return replace(self, members=members)
 
@@ -83,8 +83,8 @@ class Trajectories:
         ]
         return replace(self, members=members)
 
-    def _hidden(self, one: Trajectory) -> Trajectory:
-        """With NaN outside its geometry."""
+    def hidden(self, one: Trajectory) -> Trajectory:
+        """One of the members, with NaN outside its geometry."""
         layout, count = self.layout, len(self.layout.targets)
         if layout.geometry is None:
             return one
