@@ -24,7 +24,7 @@ LEAST_LIMIT = 3.0
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sides", type=int, nargs="+", default=[64, 200])
-    parser.add_argument("--patience", type=float, default=6)
+    parser.add_argument("--patience", type=float, default=4)
     options = parser.parse_args()
     keep_freed_memory()
     selfcompose.solve(pore_image(20), cells=True, effective=True)  # This loads the compiled loops.

@@ -28,12 +28,14 @@ from darcy_media import Medium, medium, reservoir
 from selfcompose.cli.tuning import keep_freed_memory
 
 TOLERANCE = 1e-6
+DIRECT = ["CHOLMOD", "Pardiso", "MUMPS"]
 LEAST_ERROR = 1e-9
 """No peer is asked for less, since at high contrast the rounding of its matrix may not allow it."""
 PATIENCE, LEAST_LIMIT = 4, 0.4
 """A peer may take this many times as long as `solve`, and in any case so many seconds."""
-MOST_DIRECT = 1024**2
-"""Unknowns in 2D up to which the factorisations take part, unless all peers are asked for."""
+LEAST_MICROSECONDS = {"BoomerAMG": (0.4, 0.4)} | dict.fromkeys(DIRECT, (1, 20))
+"""For each unknown, in 2D and in 3D. Each is a judgement, well under what these peers need on two
+cores. They are not run under a lower limit, unless all peers are asked for."""
 
 KINDS = ["two-phase", "multiscale", "log-normal", "channels", "flat cells"]
 GRIDS = ["256x2", "1024x2", "reservoir", "128x3", "2048x2"]
@@ -91,9 +93,7 @@ def peers_of(case: Medium, truth: np.ndarray, options: argparse.Namespace, folde
     peers, is_small = {}, options.all_peers or truth.size < 1e5
     if options.peers:
         np.savez(folder / "system.npz", **case.equations(), truth=truth)
-        names = ["PFMG", "BoomerAMG"]
-        if options.all_peers or (truth.ndim == 2 and truth.size <= MOST_DIRECT):
-            names += ["CHOLMOD", "Pardiso", "MUMPS"]
+        names = ["PFMG", "BoomerAMG", *DIRECT]
         peers = {name: library(name, options.peers, folder / "system.npz") for name in names}
     if case.spacing is None:
         names = IN_PYTHON if is_small else ["sine CG"]
@@ -111,6 +111,9 @@ def race(case: Medium, options: argparse.Namespace) -> dict:
         peers = peers_of(case, truth, options, Path(folder))
         for name, peer in peers.items():
             limit = max(min(options.patience * ours, best), LEAST_LIMIT)
+            least = 1e-6 * truth.size * LEAST_MICROSECONDS.get(name, (0, 0))[truth.ndim - 2]
+            if limit < least and not options.all_peers:
+                continue
             seconds, variant = peer(TOLERANCE, limit, None)
             figures["peers"][name] = seconds / ours if seconds < np.inf else f">{limit / ours:.2g}"
             if seconds < best:

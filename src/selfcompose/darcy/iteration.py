@@ -151,10 +151,14 @@ def _solution_error(stencil: Stencil, state: State) -> float:
     """From the changes that are still to come."""
     problem, iterate, is_geometric = state.problem, state.iterate, state.algebraic_from is None
     least, window = _GEOMETRIC_SERIES if is_geometric else _ALGEBRAIC_SERIES
+    whole = problem.earlier or iterate
+    if not whole.solution_norm:
+        return inf
+    if (error := least * iterate.change / whole.solution_norm) > problem.tolerance:
+        return error
     changes = np.array(state.changes[state.algebraic_from :])[:, None]
     to_come = _SAFETY_FACTOR * float(remaining(list(changes), least, window)[0])
-    whole = problem.earlier or iterate
-    error = to_come / whole.solution_norm if whole.solution_norm else inf
+    error = to_come / whole.solution_norm
     if len(stencil.pins) and 0 < error <= problem.tolerance:
         # The pressure at a pin is no natural zero, so it is the spread about the mean that counts.
         count = np.count_nonzero(stencil.free) + len(stencil.pins)

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.colors import LogNorm
 
+from selfcompose.core.errors import InputError
 from selfcompose.darcy.answer import Answer
 from selfcompose.darcy.jobs import Row
 from selfcompose.io.arrays import Values
@@ -17,6 +19,12 @@ _LOGARITHMIC_CONTRAST = 100
 
 _LONGEST_TRUE_SHAPE = 4
 """A section that is longer than this, for its width, is stretched to fill its panel."""
+
+
+def require_drawable(path: Path) -> None:
+    """Refuse an unknown suffix before the solve, and not after it."""
+    if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
+        raise InputError(f"{path}: cannot draw in this kind of file; use .png, .pdf or .svg")
 
 
 def draw(path: Path, row: Row, answer: Answer, spacing: tuple[float, ...] | None) -> None:

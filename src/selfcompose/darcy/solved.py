@@ -72,6 +72,8 @@ class Solved:
         return figures | ({} if effective is None else {"effective": effective.tolist()})
 
     def _array(self, key: str) -> Values:
+        if key == "flux_z" and self.dims == 2:
+            raise MissingResultError("a 2D grid has no flux along z")
         if key not in self.arrays:
             raise MissingResultError(
                 f"this result has no '{key}'. Fluxes need {keyword('cells', True)}, the effective "

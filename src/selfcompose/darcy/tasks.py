@@ -9,6 +9,7 @@ No thread waits for another to start, so a busy machine costs little. And since 
 same for any number of threads, so is the result.
 """
 
+import os
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -27,6 +28,13 @@ more, which is about what waking the thread takes."""
 _MOST_THREADS = 8
 """These loops wait for memory, so more threads than this are not expected to help. It is a
 judgement; only two have been measured."""
+
+_PATIENT_LOOKS = 20_000
+"""A thread that has looked this often for a task to end, which takes about a tenth of a
+millisecond, offers its core to other threads. The one that it waits for may have lost its own."""
+
+_CAN_GIVE_WAY = os.name == "posix"
+_give_way = types.ExternalFunction("sched_yield", types.int32())
 
 _FOLLOWS = -1
 """In a plan's first column, a task that goes to the thread which did the task before it."""
@@ -110,8 +118,11 @@ def next_task(tasks: NDArray[np.int64], counters: NDArray[np.int64], finished: i
     task = min(_add(counters, _TAKEN, 1), end)
     while tasks[task, 0] == _FOLLOWS:
         task = min(_add(counters, _TAKEN, 1), end)
+    looks = 0
     while _add(counters, _DONE, 0) < tasks[task, 0]:
-        pass
+        looks += 1
+        if _CAN_GIVE_WAY and looks > _PATIENT_LOOKS:
+            _give_way()
     return task if task < end else -1
 
 
