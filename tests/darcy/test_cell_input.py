@@ -69,7 +69,7 @@ def with_value(value, position=(2, 3), base=ONES):
         ({"coefficient": 0 * ONES, "effective": True}, "no cell is active"),
         ({"coefficient": np.ones((2, 6, 5)), "effective": True}, "a volume or a 2D map for each"),
         ({"coefficient": np.ones((6, 5, 2)), "spacing": (1, 1)}, "along the first axis"),
-        ({"coefficient": np.ma.masked_equal(with_value(2), 2)}, "masked.* 0 makes a cell inactive"),
+        ({"coefficient": np.ma.masked_equal(with_value(2), 2)}, "masked.* the value 0"),
         ({"boundary": DROP, "picture": "flow.xyz"}, "cannot draw"),
         ({}, "nothing drives a flow"),
         ({"boundary": "z-=1"}, "a 2D grid has the sides x-, x\\+, y-, y\\+"),

@@ -13,7 +13,7 @@ from selfcompose.darcy.answer import Answer
 from selfcompose.darcy.boundary import AXES, Boundary, Side, describe, sides_of
 from selfcompose.darcy.cells import CellMedium
 from selfcompose.darcy.jobs import Row, Sources, checked, chosen
-from selfcompose.io.arrays import Array, Values
+from selfcompose.io.arrays import Array, MissingValuesError, Values
 from selfcompose.io.coordinates import require_no_mesh
 from selfcompose.io.keys import COEFFICIENT_KEYS
 from selfcompose.io.reading import Data, open_data
@@ -144,7 +144,10 @@ def _read(data: Data, keys: Sequence[str], dims: int | None) -> Values:
     if uneven := [axis.name for axis in first.axes[-dims:] if axis.is_uneven]:
         raise InputError(f"{first} is not evenly spaced along '{uneven[0]}', but cells must be")
     cure = "; give a cell that is missing or solid the value 0, which makes it inactive"
-    maps = [checked(array, array.read(), "finite and not negative", cure) for array in arrays]
+    try:
+        maps = [checked(array, array.read(), "finite and not negative", cure) for array in arrays]
+    except MissingValuesError as error:
+        raise InputError(f"{error}{cure}") from None
     return (np.stack(maps) if len(maps) > 1 else maps[0]).reshape(-1, *grid)
 
 

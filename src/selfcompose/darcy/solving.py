@@ -19,7 +19,7 @@ from selfcompose.darcy.cell_job import CellJob
 from selfcompose.darcy.jobs import Job, Sources, answers
 from selfcompose.darcy.node_job import NodeJob
 from selfcompose.darcy.solved import Solved
-from selfcompose.io.arrays import MissingValuesError, Values
+from selfcompose.io.arrays import Values
 from selfcompose.io.files import PathLike, require_new
 from selfcompose.io.formats import as_numpy
 from selfcompose.io.maps import COEFFICIENT_KEYS, open_maps
@@ -129,6 +129,7 @@ def solve(
         require_new(Path(picture), overwrite or output is None)
     if effective and output is not None and Path(output).suffix.lower() == ".npy":
         raise InputError(f"{output} could hold only the pressures; write to a .h5 or .npz file")
+    a, f = _as_data("coefficient", coefficient), _as_data("source", source)
     keys = [key] if isinstance(key, str) else key or []
     job: Job
     if cells:
@@ -136,23 +137,17 @@ def solve(
             raise InputError(
                 f"cells take the harmonic mean on each face; leave out {keyword('mean')}"
             )
-        try:
-            a, f = _as_data("coefficient", coefficient), _as_data("source", source)
-            job = CellJob(a, keys, f, spacing, boundary, effective, dims)
-        except MissingValuesError as error:
-            raise InputError(f"{error}. A permeability of 0 makes a cell inactive") from None
+        job = CellJob(a, keys, f, spacing, boundary, effective, dims)
     else:
         options = {"spacing": spacing, "boundary": boundary, "effective": effective or None}
         if unused := [keyword(name) for name, value in options.items() if value is not None]:
             raise InputError(f"{unused[0]} applies only to cells; pass {keyword('cells', True)}")
         if len(keys) > 1:
             raise InputError(f"one {keyword('key')} for each axis needs {keyword('cells', True)}")
-        a, f = (
-            _as_data("coefficient", coefficient),
-            _as_data("source", 1 if source is None else source),
-        )
         maps = open_maps(a, COEFFICIENT_KEYS, keys[0] if keys else None, dims)
-        job = NodeJob(maps, Sources(f, maps.grid), mean or "arithmetic")
+        job = NodeJob(
+            maps, Sources(np.ones(()) if f is None else f, maps.grid), mean or "arithmetic"
+        )
 
     torch = sys.modules.get("torch")
     tensors = [x for x in (coefficient, source) if torch and isinstance(x, torch.Tensor)]
@@ -177,7 +172,7 @@ def _as_data(name: str, given: Any) -> Any:
     """A file as it is, a number as an array of no axes, and any other array under its name."""
     if isinstance(given, str | os.PathLike | None):
         return given
-    values = as_numpy(given, f"the {name}")
+    values = as_numpy(given)
     return values if name == "source" and not values.ndim else {name: values}
 
 
