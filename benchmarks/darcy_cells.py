@@ -20,7 +20,7 @@ from darcy.porous import errors, random_problem
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--problems", type=int, default=2000)
-    parser.add_argument("--first-seed", type=int, default=100_000)
+    parser.add_argument("--first-seed", type=int, default=200_000)
     options = parser.parse_args()
     shares, depths = [], []
     for seed in range(options.first_seed, options.first_seed + options.problems):

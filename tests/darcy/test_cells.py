@@ -126,9 +126,13 @@ def test_a_periodic_medium_can_be_shifted():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("first_seed", [0, 12, 24])
-def test_random_problems_agree_with_a_direct_solve(first_seed):
-    for seed in range(first_seed, first_seed + 12):
+@pytest.mark.parametrize(
+    "seeds",
+    [range(18), range(18, 36), [100024, 100346, 100516]],
+    ids=["first", "second", "smooth media with a region of small pressures"],
+)
+def test_random_problems_agree_with_a_direct_solve(seeds):
+    for seed in seeds:
         problem = random_problem(seed)
         assert np.max(errors(problem, problem.solve())) < problem.tolerance, seed
 

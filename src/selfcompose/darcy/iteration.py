@@ -74,7 +74,7 @@ class Problem(NamedTuple):
     algebraic: bool = False
     """Whether to use the algebraic cycle from the start."""
     floors: Flat | None = None
-    """Where there may be pockets, the least size against which each node's error is measured."""
+    """If the tolerance is to hold at each node, the least size against which it is measured."""
     flows: Flat | None = None
     """Flows to which the solution's will be added, if the sums must balance at each node."""
     earlier: Earlier | None = None
@@ -119,7 +119,7 @@ class DarcySolver:
         return State(problem, load_norm, iterate, cycle, 0 if problem.algebraic else None)
 
     def step(self, stencil: Stencil, state: State) -> State:
-        if state.algebraic_from is None and _has_stalled(state):
+        if state.algebraic_from is None and _has_stalled(stencil, state):
             state = state._replace(algebraic_from=state.depth, cycle=stencil.cycle(algebraic=True))
         iterate = conjugate.improve(state.iterate, stencil, state.cycle)
         return state._replace(iterate=iterate, changes=(*state.changes, iterate.change))
@@ -165,7 +165,7 @@ def _solution_error(stencil: Stencil, state: State) -> float:
         error = to_come / sqrt(whole.solution_norm**2 - whole.solution.sum() ** 2 / count)
     if problem.floors is None or not 0 < error <= problem.tolerance:
         return error
-    hidden = stencil.contrast.ratio if is_geometric else 1
+    hidden = stencil.contrast.ratio if is_geometric and stencil.may_have_pockets else 1
     # The changes to come are taken to be spread over the nodes as the last one was.
     spread = nodewise_size(stencil, iterate.direction, whole.solution, problem.floors)
     return max(error, to_come * hidden * spread / iterate.direction_norm)
@@ -213,18 +213,19 @@ def _greatest_ratio(
     return found
 
 
-def _has_stalled(state: State) -> bool:
+def _has_stalled(stencil: Stencil, state: State) -> bool:
     """Whether the geometric cycle converges too slowly."""
     changes, depth = state.changes, state.depth
+    has_pockets = state.problem.floors is not None and stencil.may_have_pockets
     if depth < _FIRST_CHECK:
         return False
-    if state.problem.floors is not None and changes[-1] > _PLATEAU * changes[-3]:
+    if has_pockets and changes[-1] > _PLATEAU * changes[-3]:
         return True
     if depth >= _LAST_GEOMETRIC_DEPTH:
         return True
     if depth >= _SECOND_CHECK:
         allowed = _SLOW_RATIO**depth
-    elif state.problem.floors is not None:
+    elif has_pockets:
         # With pockets, a slow start is seldom made up for, so only the first steps are forgiven.
         allowed = _SLOW_RATIO ** (1 + depth - _FIRST_CHECK)
     else:

@@ -82,7 +82,9 @@ def converge(
     load = source if flows is None else stencil.imbalance(source, flows)
     load[stencil.pins] = 0
     algebraic = _suits_algebraic_cycle(stencil)
-    floors = _floors(stencil, source, drop, algebraic) if stencil.may_have_pockets else None
+    # Balancing the flows takes about as many steps as meeting the tolerance at each node.
+    is_nodewise = stencil.may_have_pockets or flows is not None
+    floors = _floors(stencil, source, drop, algebraic) if is_nodewise else None
     problem = Problem(load, algebraic, floors, flows, tolerance=tolerance)
     state, depth = _iterate(stencil, problem)
     pressure = state.iterate.solution
