@@ -27,3 +27,12 @@ def test_three_threads_take_the_same_steps_as_one(solid, shape, monkeypatch):
     shared = solve()
     assert shared.depth == alone.depth
     assert relative_error(shared.arrays["flux_x"], alone.arrays["flux_x"]) < 1e-6
+
+
+def test_sources_side_by_side_in_one_medium(monkeypatch):
+    rng = np.random.default_rng(0)
+    k, sources = np.exp(rng.standard_normal((30, 20))), rng.standard_normal((7, 30, 20))
+    sources -= sources.mean(axis=(1, 2), keepdims=True)
+    alone = selfcompose.solve(k, sources, cells=True)
+    monkeypatch.setattr("torch.get_num_threads", lambda: 3)
+    assert relative_error(selfcompose.solve(k, sources, cells=True), alone) < 1e-5

@@ -16,8 +16,8 @@ from selfcompose.core.compiled import exact_kernel
 from selfcompose.darcy.layout import Flat, at
 from selfcompose.darcy.tasks import in_shares
 
-# The next two were set by trial, for the least time on the channels and reservoirs of
-# benchmarks/darcy_solve.py.
+# The next two were set by trial, on channels and reservoirs like those of
+# benchmarks/darcy_media.py. The time changes little around them.
 _LEAST_STRENGTHS = (0.2, 0.15)
 """Two nodes pair only if their edge's shares of their diagonals add up to this, in the first pass
 and in the second. It is the inverse of Napov and Notay's bound on a pair's quality."""
