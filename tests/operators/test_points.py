@@ -141,6 +141,7 @@ def test_a_surface_in_three_dimensions_with_parameters_alone():
     model = selfcompose.fit(None, data, points="xyz", **settings).model
     assert relative_error(selfcompose.predict(model, {"mu": mu[40:]}), u[40:]) < 0.15
     assert relative_error(model(mu[40:]), u[40:]) < 0.15
+    assert relative_error(selfcompose.predict(model, {"mu": mu[-1]}), u[-1:]) < 0.15
     with pytest.raises(InputError, match="outside the one mesh"):
         selfcompose.predict(model, {"mu": mu, "xyz": np.concatenate([sphere, [[0, 0, 0]]])})
 

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations, groupby
 from math import prod
@@ -19,20 +19,16 @@ from selfcompose.io.names import distinguishing_parts, natural_order, split_name
 
 def stack_numbered_groups(arrays: Sequence[Array]) -> list[Array]:
     """Within one file, `Sample_0/input`, `Sample_1/input`, ... become one array `input`."""
-    families = defaultdict(list)
-    for array in sorted(arrays, key=lambda array: natural_order(array.key)):
-        group, _, name = array.key.rpartition("/")
-        families[without_numbers(group), name].append(array)
-    names = [name for _, name in families]
     stacked = defaultdict(list)
     result = []
-    for (group, name), members in families.items():
+    for key, members in _families(arrays):
+        group, _, name = members[0].key.rpartition("/")
         if len(members) == 1 or len({member.shape for member in members}) > 1:
             result += members
             continue
-        key = name if names.count(name) == 1 else f"{group}/{name}"
         result.append(replace(members[0], key=key, files=tuple(members)).by_file())
-        stacked[group, len(members)].append((name, {m.key.rpartition("/")[0] for m in members}))
+        groups = {member.key.rpartition("/")[0] for member in members}
+        stacked[without_numbers(group), len(members)].append((name, groups))
     # Stacks of equal length would be paired row by row, so they must come from the same groups.
     for (name, groups), *others in stacked.values():
         for other, other_groups in others:
@@ -42,6 +38,26 @@ def stack_numbered_groups(arrays: Sequence[Array]) -> list[Array]:
                     f"and {min(other_groups - groups)} has no '{name}'; complete or remove them"
                 )
     return result
+
+
+def join_ragged_groups(arrays: Sequence[Array], origin: str) -> dict[str, Array]:
+    """The numbered groups that could not be stacked, joined as if they were files."""
+    found = (
+        joined_files(members, origin, key, ragged=True) if members[1:] else members[0]
+        for key, members in _families(arrays)
+    )
+    return {array.key: array for array in found}
+
+
+def _families(arrays: Sequence[Array]) -> Iterator[tuple[str, list[Array]]]:
+    """The arrays of one name in numbered groups, with the shortest key that is unique."""
+    families = defaultdict(list)
+    for array in sorted(arrays, key=lambda array: natural_order(array.key)):
+        group, _, name = array.key.rpartition("/")
+        families[without_numbers(group), name].append(array)
+    names = [name for _, name in families]
+    for (group, name), members in families.items():
+        yield name if names.count(name) == 1 else f"{group}/{name}", members
 
 
 def join(arrays: Sequence[Array], origin: str, ragged: bool = False) -> dict[str, Array]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import Collection
 from matplotlib.figure import Figure
 from matplotlib.tri import Triangulation
 
@@ -76,7 +77,7 @@ def draw_on_points(
     title: str,
     unit: str | None = None,
     **style: Any,
-) -> Any:
+) -> Collection:
     """Draw values on a mesh's triangles, or as dots. Returns what `set_array` can update.
 
     Positions in three dimensions are seen along the last axis.
@@ -84,7 +85,7 @@ def draw_on_points(
     panel.set_title(title, parse_math=False)
     x, y = positions.T[:2] if positions.shape[1] > 1 else (positions[:, 0], 0 * positions[:, 0])
     if triangles is None:
-        drawn = panel.scatter(x, y, min(20, 2e4 / len(x)), field, linewidths=0, **style)
+        drawn: Collection = panel.scatter(x, y, min(20, 2e4 / len(x)), field, linewidths=0, **style)
     else:
         drawn = panel.tripcolor(Triangulation(x, y, triangles), field, shading="gouraud", **style)
     panel.set(xlabel="axis 0", ylabel="axis 1")

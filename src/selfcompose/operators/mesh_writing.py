@@ -16,7 +16,7 @@ from selfcompose.io.meshes import write_mesh
 from selfcompose.io.reading import require_not_an_input
 from selfcompose.io.writing import Writer
 from selfcompose.operators.codec import Codec
-from selfcompose.operators.data.points import OnPoints
+from selfcompose.operators.data.points import PointData
 
 
 class MeshWriter(Writer):
@@ -53,7 +53,7 @@ class MeshWriter(Writer):
     def note(self, key: str, value: float) -> None:
         """A mesh file has no place for a lone number."""
 
-    def finish(self, points: OnPoints, positions: Array) -> None:
+    def finish(self, points: PointData, positions: Array) -> None:
         """`positions` has a row for each sample, or one for all, with NaN for padding."""
         last, mesh = np.empty(0), None
         for index, file in self._files():

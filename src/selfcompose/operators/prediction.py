@@ -22,6 +22,7 @@ from selfcompose.operators.checkpoint import load_operator
 from selfcompose.operators.data.layout import Field, Layout, Reading
 from selfcompose.operators.data.masks import hidden
 from selfcompose.operators.data.placing import Placed
+from selfcompose.operators.data.points import PointData
 from selfcompose.operators.data.recall import recall_inputs
 from selfcompose.operators.data.samples import Item, Samples
 from selfcompose.operators.data.series import recall_trajectories, require_no_picked_frames
@@ -137,40 +138,60 @@ def predicted(
             "write a .h5 or .npz file"
         )
     placed = Placed.for_model(open_pairs(data, ragged=bool(layout.region)), layout, given)
-    asked = None
     if at is not None:
         model.require_other_points()
-        placed_at = Placed.for_asking(open_data(at, ragged=True), layout)
-        asked = placed_at.points.positions if placed_at.points else None
     if layout.history:
-        if not trajectory:
-            require_no_picked_frames(layout)
-        require_steps(steps := 1 if steps is None else steps)
-        series = recall_trajectories(placed, layout, given, thins=not resample)
-        counts: tuple[int, ...] = (len(series.members), steps)
-        positions = first_frames(series.members)[-1] if layout.region else None
-        write: Callable[..., tuple[Tensor | None, Tensor]] = partial(
-            write_rollouts, series=series, steps=steps
-        )
+        job = _rollouts(model, placed, given, 1 if steps is None else steps)
     else:
         require_no_steps(steps, trajectory)
-        samples = codec.samples(recall_inputs(placed, layout, given))
-        counts, positions = (len(samples),), asked or samples.geometry
-        write = partial(_write_predictions, samples=samples, tolerance=tolerance, at=asked)
+        job = _predictions(model, placed, given, tolerance, at)
     meshes = None
     if output is not None and is_mesh_file(output):
-        meshes = MeshWriter(Path(output), codec, counts, overwrite, [data, at])
+        meshes = MeshWriter(Path(output), codec, job.counts, overwrite, [data, at])
     with nullcontext(meshes) if meshes else open_writer(output, names[0], overwrite) as writer:
-        bound, used = write(writer, model, depth=depth, extrapolate=extrapolate, progress=progress)
+        bound, used = job.write(
+            writer, model, depth=depth, extrapolate=extrapolate, progress=progress
+        )
         for key, values in (("error_bound", bound), ("depth_used", used)):
             if values is not None and key not in names:
                 writer.put(key, values.numpy())
-    if meshes and positions and (on := (placed if at is None else placed_at).points):
-        meshes.finish(on, hidden(positions, 1, None, allows_holes=True))
+    if meshes and job.points and job.positions:
+        meshes.finish(job.points, hidden(job.positions, 1, None, allows_holes=True))
     if tolerance is not None:
         require_within(bound, tolerance, f". {output} holds all predictions" if output else "")
     arrays = codec.named([writer.arrays[name] for name in names]) if output is None else None
     return Predicted(arrays, bound, used)
+
+
+class _Job(NamedTuple):
+    write: Callable[..., tuple[Tensor | None, Tensor]]
+    counts: tuple[int, ...]
+    """Of the samples, and for a rollout of the steps."""
+    points: PointData | None
+    positions: Array | None
+    """Where the results lie, if on points."""
+
+
+def _rollouts(model: Operator, placed: Placed, given: Reading, steps: int) -> _Job:
+    require_steps(steps)
+    if not given.trajectory:
+        require_no_picked_frames(model.layout)
+    series = recall_trajectories(placed, model.layout, given, thins=not model.codec.resample)
+    positions = first_frames(series.members)[-1] if placed.points else None
+    write = partial(write_rollouts, series=series, steps=steps)
+    return _Job(write, (len(series.members), steps), placed.points, positions)
+
+
+def _predictions(
+    model: Operator, placed: Placed, given: Reading, tolerance: float | None, at: Data | None
+) -> _Job:
+    samples = model.codec.samples(recall_inputs(placed, model.layout, given))
+    asked = (
+        None if at is None else Placed.for_asking(open_data(at, ragged=True), model.layout).points
+    )
+    positions = asked.positions if asked else None
+    write = partial(_write_predictions, samples=samples, tolerance=tolerance, at=positions)
+    return _Job(write, (len(samples),), asked or placed.points, positions or samples.geometry)
 
 
 def _write_predictions(

@@ -152,3 +152,7 @@ NOT_FINITE = np.where(np.arange(9)[:, None, None] == 4, np.nan, U)
 def test_refusals_name_their_cause(data, settings, cause):
     with pytest.raises(InputError, match=cause):
         selfcompose.fit(data=data, **{"trajectory": "u", "epochs": 1} | settings)
+
+
+def test_a_parameter_beside_declared_trajectories_does_not_make_them_pairs():
+    assert found({"u": U, "nu": np.arange(6.0), "time_step": 0.1}).layout.history == 1

@@ -11,7 +11,8 @@ from selfcompose.io.picks import split_key
 from selfcompose.io.reading import Collection
 from selfcompose.operators.data.geometry import Geometry
 from selfcompose.operators.data.layout import Layout, Reading
-from selfcompose.operators.data.points import OnPoints, Order, coordinate_keys
+from selfcompose.operators.data.points import PointData
+from selfcompose.operators.data.positions import Order, coordinate_keys
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Placed:
     """Of the mask or the positions."""
     mask: Array | None = None
     """On a grid."""
-    points: OnPoints | None = None
+    points: PointData | None = None
 
     @classmethod
     def for_training(cls, data: Collection, reading: Reading) -> Placed:
@@ -56,8 +57,13 @@ class Placed:
         if stepping:
             in_time = given.trajectory or given.target or [field.key for field in layout.targets]
             order = Order(None, in_time, stepping.time_last, stepping.lone)
-        is_remembered = data.arrays.get(keys[0]) is geometry.fixed is not None
-        mask = given.mask or (None if is_remembered else geometry.mask)
+        mask = given.mask or geometry.mask
+        # Neither a remembered mesh nor a mesh file is padded, so those may do without the mask.
+        is_whole = data.arrays.get(keys[0]) is geometry.fixed is not None or _of_mesh_files(
+            data, ()
+        )
+        if mask and is_whole and not given.mask and not data.find(mask):
+            mask = None
         return cls._of(data, keys, mask, order, len(layout.region.low))
 
     @classmethod
@@ -81,7 +87,7 @@ class Placed:
         axes: int | None = None,
     ) -> Placed:
         if points:
-            found = OnPoints.of(data, points, mask, order, axes)
+            found = PointData.of(data, points, mask, order, axes)
             return cls(found.data, points, points=found)
         if mask is None:
             return cls(data)

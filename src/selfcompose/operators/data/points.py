@@ -1,52 +1,40 @@
-"""Data on points: find their positions, and the axis of each array that runs over them.
+"""Data on points: find the axis of each array that runs over them.
 
 The arrays are then padded with missing values to the greatest number of points, and given an axis
 of samples. From there on, the points are a grid of one axis with a mask.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod
-from pathlib import Path
 
 import numpy as np
 
 from selfcompose.core.errors import InputError, keyword
-from selfcompose.io.arrays import Array, Index, Values
+from selfcompose.io.arrays import Array, Values
 from selfcompose.io.axes import Axis
 from selfcompose.io.coordinates import node_count
-from selfcompose.io.joining import joined_files, line_up, spread
+from selfcompose.io.joining import join_ragged_groups, joined_files, line_up, spread
 from selfcompose.io.keys import TIME_KEYS
-from selfcompose.io.meshes import CENTRES, Cells, is_mesh_file, read_mesh
-from selfcompose.io.names import natural_order, without_numbers
+from selfcompose.io.meshes import CENTRES, Cells, is_mesh_file
 from selfcompose.io.picks import split_key
 from selfcompose.io.reading import Collection
 from selfcompose.operators.data.inference import point_axis
 from selfcompose.operators.data.masks import as_mask, hidden
+from selfcompose.operators.data.positions import (
+    Order,
+    coordinate_keys,
+    mesh_beside,
+    stored_positions,
+    with_axes,
+)
 
-_MOST_AXES, _MOST_CHANNELS, _MOST_PARAMETERS = 3, 9, 64
-"""Of a position; of a tensor in three dimensions; and of a design, which was set by hand."""
-_SAMPLE, _TIME, _POINT = Axis(role="sample"), Axis(role="time"), Axis(role="point")
-_CHANNEL = Axis(role="channel")
-_CELL_KINDS = {(2, 3): "triangle", (3, 3): "triangle", (2, 4): "quad", (3, 4): "tetra"}
-"""What a bare table of cells holds, by the axes that its nodes spread along and by its corners."""
-
-
-@dataclass(frozen=True)
-class Order:
-    """What the user or a trained model says of the other axes."""
-
-    samples_last: bool | None = None
-    in_time: Sequence[str] = ()
-    """The keys of trajectories."""
-    time_last: bool = False
-    may_be_lone: bool = True
-    """Whether one axis beside the points counts the frames of a trajectory."""
+_MOST_CHANNELS, _MOST_PARAMETERS = 9, 64
+"""Of a tensor in three dimensions; and of a design, which was set by hand."""
 
 
 @dataclass(frozen=True)
-class OnPoints:
+class PointData:
     data: Collection
     """With the arrays on points arranged, and the positions under their own key."""
     positions: Array
@@ -58,15 +46,15 @@ class OnPoints:
     @classmethod
     def of(
         cls, data: Collection, keys: Sequence[str], mask: str | None, order: Order, axes: int | None
-    ) -> OnPoints:
+    ) -> PointData:
         """Keys may be joined by commas. `axes` is how many coordinates a trained model takes."""
-        data = _with_groups_joined(data)
+        data = replace(data, arrays=join_ragged_groups(list(data.arrays.values()), data.origin))
         names = (
             name for key in keys for name in ([key] if data.find(key) else coordinate_keys(key))
         )
         named = list(map(data.get, names))
-        stored, order = _positions(data, named, order)
-        stored = [_with_axes(part, axes or part.shape[2]) for part in stored]
+        stored, order = stored_positions(data, named, order)
+        stored = [with_axes(part, axes or part.shape[2]) for part in stored]
         arrays = {k: a for k, a in data.arrays.items() if a not in named}
         in_time = [data.find(split_key(key)[0]) for key in order.in_time]
         if _is_a_frame_to_a_file(in_time, stored, order):
@@ -137,118 +125,10 @@ class OnPoints:
             for span in part.spans() if places[-1] < part.shape[1] else ():
                 rows = part.read_masked(span).data
                 if (is_same := (rows[:, places] == given).all(axis=(1, 2))).any():
-                    return self._mesh(part, rows[is_same.argmax()])
+                    return mesh_beside(
+                        part, rows[is_same.argmax()], self.data, len(self.stored) == 1
+                    )
         return None
-
-    def _mesh(self, part: Array, positions: Values) -> tuple[Values, Cells] | None:
-        if is_mesh_file(part.origin):
-            return read_mesh(Path(part.origin))
-        group = part.key.rpartition("/")[0]
-        for array in self.data.arrays.values():
-            for table in array.files or [array]:
-                is_beside = (table.origin, table.key.rpartition("/")[0]) == (part.origin, group)
-                if (is_beside or len(self.stored) == 1) and node_count(table) == len(positions):
-                    cells = table.read() if len(table) > table.shape[1] else table.read().T
-                    axes = int(np.count_nonzero(np.ptp(positions, axis=0)))
-                    if kind := _CELL_KINDS.get((axes, cells.shape[1])):
-                        return positions, [(kind, cells - cells.min())]
-        return None
-
-
-def coordinate_keys(key: str) -> list[str]:
-    """`x` and `y` for `x,y`. A comma within brackets belongs to a pick."""
-    return [key] if "[" in key else [name.strip() for name in key.split(",")]
-
-
-def _with_groups_joined(data: Collection) -> Collection:
-    """Numbered groups whose arrays differ in shape were left apart, like `Sample_0/u`."""
-    families = defaultdict(list)
-    for key in sorted(data.arrays, key=natural_order):
-        group, _, name = key.rpartition("/")
-        families[without_numbers(group), name].append(data.arrays[key])
-    names = [name for _, name in families]
-    arrays: dict[str, Array] = {}
-    for (group, name), members in families.items():
-        key = name if names.count(name) == 1 else f"{group}/{name}"
-        joined = joined_files(members, data.origin, key, ragged=True)
-        arrays |= {key: joined} if len(members) > 1 else {members[0].key: members[0]}
-    return replace(data, arrays=arrays)
-
-
-def _positions(data: Collection, named: Sequence[Array], order: Order) -> tuple[list[Array], Order]:
-    """Those of each file or group as (sample, point, axis), and the order if they show it."""
-    shapes = [[part.shape for part in array.files or [array]] for array in named]
-    if len(named) > _MOST_AXES or any(other != shapes[0] for other in shapes):
-        raise InputError(
-            f"{named[0]}: positions are one array, or up to three of the same shape, but "
-            f"{' and '.join(f'{a.key!r} {a.shape}' for a in named)} are not"
-        )
-    first = (named[0].files or named)[0]
-    by_axis = len(named) > 1 or min(first.shape[-2:], default=0) > _MOST_AXES
-    if by_axis and first.long_axes == 2 and order.samples_last is None:
-        order = replace(order, samples_last=_has_points_first(data, first))
-    stored = []
-    for parts in zip(*(array.files or [array] for array in named), strict=True):
-        part = _stacked(parts, order) if by_axis else parts[0]
-        if len(part.shape) == 2:
-            part = (part if part.shape[1] <= _MOST_AXES else part.transposed([1, 0])).as_one_row()
-        if len(part.shape) != 3 or part.shape[2] > _MOST_AXES or part.dtype.kind not in "iuf":
-            raise InputError(
-                f"{parts[0]} has shape {parts[0].shape}, but positions are real, and shaped "
-                "(point, axis) or (sample, point, axis) with at most three axes"
-            )
-        stored.append(replace(part, declared_axes=(_SAMPLE, _POINT, _CHANNEL), files=()))
-    return stored, order
-
-
-def _has_points_first(data: Collection, coordinate: Array) -> bool:
-    """For one coordinate of many samples. A table of cells tells which axis counts the points."""
-    counts = {node_count((array.files or [array])[0]) for array in data.arrays.values()}
-    fits = [size in counts for size in coordinate.shape]
-    if sum(fits) != 1:
-        choices = (keyword("sample_axis", choice) for choice in ("first", "last"))
-        raise InputError(
-            f"{coordinate} has shape {coordinate.shape}, so its samples may run along the first "
-            f"axis or the last; pass {' or '.join(choices)}"
-        )
-    return fits[0]
-
-
-def _stacked(columns: Sequence[Array], order: Order) -> Array:
-    """One array of positions, from an array for each coordinate."""
-
-    def by_sample(column: Array) -> Array:
-        if len(column.shape) == 1:
-            return column.as_one_row()
-        is_reversed = column.shape[-1] == 1 if column.long_axes == 1 else order.samples_last
-        return column.with_last_axis_first() if is_reversed else column
-
-    columns = list(map(by_sample, columns))
-
-    def fetch(index: Index) -> Values:
-        return np.ma.stack([column.read_masked(*index[:-1]) for column in columns], -1)[
-            ..., index[-1]
-        ]
-
-    first, dtype = columns[0], np.result_type(*(column.dtype for column in columns))
-    shape = (*first.shape, len(columns))
-    return Array(first.origin, first.key, shape, dtype, fetch, missing=first.missing)
-
-
-def _with_axes(positions: Array, axes: int) -> Array:
-    """A plane mesh may come with a third coordinate of zeros, or without."""
-    given = positions.shape[2]
-    if given == axes:
-        return positions
-
-    def fetch(index: Index) -> Values:
-        values = positions.read_masked(*index[:2])
-        if values[..., axes:].any():
-            raise InputError(f"{positions} has {given} coordinates, but the model takes {axes}")
-        zeros = [0 * values[..., :1]] * (axes - given)
-        return np.ma.concatenate([values[..., :axes], *zeros], axis=2)[..., index[2]]
-
-    return replace(positions, shape=(*positions.shape[:2], axes), fetch=fetch)
 
 
 def _partners(parts: Sequence[Array], stored: Sequence[Array]) -> Sequence[Array]:
@@ -287,12 +167,14 @@ def _declared(part: Array, positions: Array, order: Order, in_time: bool) -> Arr
         if prod(part.shape[1:]) > _MOST_CHANNELS:
             return None
         part, axis = part.as_one_row(), 1
-    axes = [_CHANNEL] * len(part.shape)
-    axes[0], axes[axis] = _SAMPLE, _POINT
+    axes = [Axis(role="channel")] * len(part.shape)
+    axes[0], axes[axis] = Axis(role="sample"), Axis(role="point")
     if in_time and order.time_last:
-        axes[-1] = _TIME
+        axes[-1] = Axis(role="time")
     elif in_time:
-        axes[axis - 1] = _TIME if axis > 1 or order.may_be_lone or len(part) == 1 else Axis()
+        axes[axis - 1] = (
+            Axis(role="time") if axis > 1 or order.may_be_lone or len(part) == 1 else Axis()
+        )
     return replace(part, declared_axes=tuple(axes))
 
 

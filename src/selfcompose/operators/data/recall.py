@@ -7,7 +7,7 @@ from selfcompose.io.keys import INPUT_KEYS, TARGET_KEYS
 from selfcompose.io.picks import split_key
 from selfcompose.io.reading import Collection
 from selfcompose.operators.data.keys import customary
-from selfcompose.operators.data.layout import Layout, Reading
+from selfcompose.operators.data.layout import Field, Layout, Reading
 from selfcompose.operators.data.placing import Placed
 
 
@@ -33,12 +33,19 @@ def _recalled_arrays(
     if twice := next((a for a in (*inputs, *targets) if [*inputs, *targets].count(a) > 1), None):
         raise InputError(f"{twice} would stand for two arrays of {layout.describe()}")
     if placed.points:
+        inputs = list(map(_with_a_row, inputs, layout.data_inputs, strict=True))
         parameters = [a for a, f in zip(inputs, layout.inputs, strict=False) if not f.on_grid]
         return list(placed.on_points(inputs, targets, parameters))
     mask = placed.mask and (data.find(placed.mask.key) or placed.mask)
     arrays = _as_trained([*inputs, *filter(None, [mask]), *targets], layout)
     derived = [None] if layout.geometry and not mask else []
     return [*arrays[: len(inputs)], *derived, *arrays[len(inputs) :]]
+
+
+def _with_a_row(array: Array, field: Field) -> Array:
+    """One sample's vector of parameters must not be taken for a number of each of several."""
+    is_one = not field.on_grid and not array.files and array.shape == field.shape(())
+    return array.as_one_row() if is_one else array
 
 
 def _inputs(data: Collection, layout: Layout, keys: tuple[str, ...]) -> list[Array]:

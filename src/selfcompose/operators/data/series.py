@@ -37,9 +37,10 @@ def find_training_data(placed: Placed, reading: Reading) -> Samples | Trajectori
     if not keys and not reading.target and (keys := _declared(placed.data)):
         fixed_keys = fixed_keys or _declared_fixed(placed.data)
         # An initial state beside all its later frames is a pair, which a model can give at once.
-        if not asks_for_steps:
-            with suppress(InputError):
-                return find_pairs(placed, reading)
+        with suppress(InputError):
+            pairs = None if asks_for_steps else find_pairs(placed, reading)
+            if pairs and any(field.on_grid for field in pairs.layout.data_inputs):
+                return pairs
     if keys:
         named = reading.model_copy(update={"points": placed.keys})
         return _trajectories(placed, keys, without_geometry(fixed_keys, named), reading)
