@@ -80,6 +80,7 @@ def test_a_stray_nan_is_still_refused(key):
     ("data", "mask", "cause"),
     [
         ({"x": X, "y": Y, "m": 2.0 * MASKS}, "m", "holds 2, but a mask"),
+        ({"x": X, "y": Y, "m": MASKS[:, :9]}, "m", "must lie on the grid"),
         ({"x": X, "y": Y, "m": MASKS[:30]}, "m", "30 samples"),
         (
             {"x": X, "y": Y, "m": MASKS & (np.arange(40) != 3)[:, None, None]},

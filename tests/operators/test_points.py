@@ -71,7 +71,7 @@ def test_reordering_or_padding_the_points_changes_nothing(model):
 @pytest.mark.slow
 def test_it_predicts_at_any_points(model):
     data, at = clouds(5, 300, 1), 0.1 + 0.8 * np.random.default_rng(0).random((777, 2))
-    found = selfcompose.predict(model, data, at=at)
+    found = selfcompose.predict(model, data, at=at.tolist())
     assert relative_error(found, fields(np.tile(at, (5, 1, 1)), 1)["u"]) < 0.1
     assert relative_error(model(data["a"][0], data["xy"][0], at=at), found[0]) < 1e-5
     ring = {key: a[0][np.linalg.norm(data["xy"][0] - 0.5, axis=1) > 0.3] for key, a in data.items()}

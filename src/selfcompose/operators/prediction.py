@@ -186,6 +186,9 @@ def _predictions(
     model: Operator, placed: Placed, given: Reading, tolerance: float | None, at: Data | None
 ) -> _Job:
     samples = model.codec.samples(recall_inputs(placed, model.layout, given))
+    if isinstance(at, list | tuple) and not any(isinstance(x, str | Path) for x in at):
+        # `open_data` would take each row for an array of its own.
+        at = np.asarray(at)
     asked = (
         None if at is None else Placed.for_asking(open_data(at, ragged=True), model.layout).points
     )

@@ -62,6 +62,7 @@ def _named_or_customary(data: Collection, reading: Reading) -> tuple[list[Array]
     if not is_settled and (coefficient := customary(data, INPUT_KEYS, targets)):
         source = customary(data, SOURCE_KEYS, targets)
         numbered = [a for key, a in data.arrays.items() if re.fullmatch(r"input\d+", key)]
+        numbered = [array for array in numbered if array.kind != "coordinates"]
         inputs = [coefficient, *numbered, *([source] if source else [])]
         is_settled = True
     if not is_settled or not targets:

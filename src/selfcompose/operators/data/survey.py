@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from selfcompose.core.errors import InputError, keyword
-from selfcompose.core.grids import first_invalid
+from selfcompose.core.grids import first_invalid, strided
 from selfcompose.io.arrays import Array, Values
 from selfcompose.operators.data.geometry import Geometry, Region, fixed_geometry
 from selfcompose.operators.data.layout import Field, Layout, Reading
@@ -49,6 +49,11 @@ def with_geometry(
         require_some_point(points_given(array))
         geometry = geometry.model_copy(update={"region": Region.of(positions, reading.latent)})
         field = Field(key=array.key, after=array.shape[-1:], is_double=array.dtype.itemsize == 8)
+    elif array and not set(strided(array.shape, layout.subsample)) >= set(layout.grid):
+        raise InputError(
+            f"{array} has shape {array.shape}, but a mask must lie on the grid of {targets[0]}, "
+            f"which has shape {targets[0].shape}"
+        )
     update = {"inputs": (*layout.inputs, field), "geometry": geometry, "has_gaps": True}
     if plain and not array and not any(field.on_grid for field in layout.inputs):
         array = Array.of("the data", _DERIVED_KEY, np.ones(layout.grid, bool))
