@@ -32,6 +32,7 @@ def codec_for(
         architecture.knows_equation,
         architecture.periodic,
         same_domain=not is_a_wave,
+        transports=architecture.transport and bool(layout.history) and not layout.has_gaps,
     )
 
 
@@ -41,7 +42,10 @@ def backbone_problem(codec: Codec) -> Problem:
     if layout.region:
         return OnPoints.inner_problem(layout.region, problem)
     return replace(
-        problem, coefficients=problem.coefficients + problem.dims * _lacks_places(layout)
+        problem,
+        coefficients=problem.coefficients + problem.dims * _lacks_places(layout),
+        outputs=problem.outputs + problem.dims * codec.transports,
+        displacements=problem.dims * codec.transports,
     )
 
 
@@ -61,7 +65,9 @@ def assembled(network: Network[Any, Any], codec: Codec, is_own: bool) -> Network
         shape = (problem.coefficients, *[1] * problem.dims)
         positions = _lacks_places(layout) and not is_own
         network = OnGrid(network, shape, bool(layout.geometry), positions)
-    return Stepper(network, codec.last_frame, problem.dims) if layout.history else network
+    if not layout.history:
+        return network
+    return Stepper(network, codec.last_frame, problem.dims, codec.transports, codec.periodic)
 
 
 def _lacks_places(layout: Layout) -> bool:

@@ -68,6 +68,7 @@ class Stepwise(Supervised):
             for windows in (self.windows, Windows.of(validation).spread(settings.max_validation))
         )
         super().__init__(next(pairs), next(pairs), codec, settings, group, own_loss, batch_factor)
+        self.independent = len(series.members)
 
     def normalise(self, network: Network[Any, Any], example: Batch) -> None:
         """The inner network's output is the change, so that sets its unit."""
@@ -81,7 +82,7 @@ class Stepwise(Supervised):
             changes.add(change)
             means.add(change.nanmean(dim=tuple(range(2, change.ndim)), keepdim=True))
         # A field that never changes keeps a scale of zero, and so stays as it is.
-        network.units.solution.set(changes.mean, changes.deviation)
+        network.set_unit_of_change(changes.mean, changes.deviation)
         # A mean over points depends on where they lie, so no equation keeps it.
         if self.codec.layout.region is None:
             network.conserved.copy_(means.magnitude < _CONSERVED * nonzero(changes.magnitude))

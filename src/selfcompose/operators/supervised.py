@@ -102,6 +102,8 @@ class Supervised:
             self.checked = self.checked[: max(_CHECKED_MEDIA, _CHECKED_FIELDS // samples.sources)]
 
         training = self.split.training
+        self.independent = len(training)
+        """How many of the training samples were made apart from each other."""
         batches = map(self.read, samples.batches(training))
         self.normalisation = Normalisation(codec, batches, len(training) * samples.sources)
         if not self.normalisation.target.magnitude.any():
@@ -169,9 +171,12 @@ class Supervised:
         has_learned = bool(errors) and errors[-1] < _LEARNED * (record.untrained_error or 0)
         if "mirrors" not in record.findings and done >= _PROOF_AFTER and has_learned:
             rows, depths = self.checked, [record.checks[-1].depth]
-            found = symmetry.proven(
-                self.codec, self.vectors, lambda change: self._errors(network, depths, rows, change)
+            mean, errors_after = (
+                self.normalisation.mean_field,
+                partial(self._errors, network, depths, rows),
             )
+            may_shift = self.codec.periodic and symmetry.has_even_mean(mean, self.independent)
+            found = symmetry.proven(self.codec, self.vectors, errors_after, may_shift)
             record.findings |= {"mirrors": found.mirrors, "vectors": found.vectors}
         proven = record.findings if done < _MIRRORED_UNTIL else {}
         self.symmetries = Symmetries(**proven, region=self.codec.layout.region)

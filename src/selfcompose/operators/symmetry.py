@@ -15,6 +15,7 @@ from selfcompose.core.errors import InputError, keyword
 from selfcompose.operators.codec import Batch, Codec
 from selfcompose.operators.data.geometry import Region
 from selfcompose.operators.data.layout import Field, Layout
+from selfcompose.operators.statistics import MeanField
 
 _LEAST_SAMPLES = 8
 """Fewer validation samples than this prove nothing."""
@@ -25,6 +26,9 @@ _NEGLIGIBLE, _TOO_UNSURE = 0.02, 0.08
 proves nothing. An asymmetry that passes is then a small part of the error, early in training."""
 _TRIED_SHIFTS = (0.382, 0.236, 0.146)
 """The shift that is tested, as a share of each axis. These fit no simple pattern's period."""
+_CHANCE = 5.0
+"""A mean's variance over the grid rarely exceeds its expected value by this factor: by the χ² law,
+once in forty if the samples vary in a single mode, and far more rarely if in several."""
 _SAME_SIDE = 0.01
 """Two sides of a region that differ by less than this share can be exchanged within its margin."""
 
@@ -131,6 +135,7 @@ def proven(
     codec: Codec,
     vectors: Sequence[str] | None,
     errors: Callable[[Callable[[Batch], Batch]], Tensor],
+    may_shift: bool,
 ) -> Symmetries:
     """The mirrors under which a model's errors on held-out samples do not rise.
 
@@ -142,6 +147,7 @@ def proven(
         vectors: The keys that the user called vectors, or None to try those that may be.
         errors: Each validation sample's error, after a change to its batch. The model must have
             been trained with no mirror images.
+        may_shift: Whether to try shifts too.
     """
     plain = errors(lambda batch: batch)
     if len(plain) < _LEAST_SAMPLES:
@@ -149,7 +155,7 @@ def proven(
     found = []
     for reading in _readings(codec, vectors):
         trial, passed = Symmetries((), reading, codec.layout.region), list[Mirror]()
-        for mirror in [*mirrors_of(codec.layout), *[SHIFT] * codec.periodic]:
+        for mirror in [*mirrors_of(codec.layout), *[SHIFT] * may_shift]:
             # An exchange of two axes would turn the flip of one into that of the other.
             if len({(axis,) in passed for axis in mirror}) > 1:
                 continue
@@ -159,6 +165,16 @@ def proven(
                 passed.append(mirror)
         found.append(replace(trial, mirrors=passed))
     return max(found, key=lambda symmetries: len(symmetries.mirrors))
+
+
+def has_even_mean(mean_field: MeanField, independent: int) -> bool:
+    """Whether the mean of so many independent samples is the same everywhere, up to chance.
+
+    If not, the data are not the same after a shift. The test by errors can miss that, since a
+    young periodic model has not yet learned what depends on the place.
+    """
+    unevenness = mean_field.mean.flatten(1).var(dim=1)
+    return bool((independent * unevenness <= _CHANCE * mean_field.deviation.flatten() ** 2).all())
 
 
 def vector_channels(codec: Codec, vectors: Sequence[str]) -> list[Vector]:

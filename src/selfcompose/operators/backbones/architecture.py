@@ -51,6 +51,8 @@ class Architecture(Config):
     """Opposite sides of the grid are neighbours."""
     positions: bool = True
     """A periodic model also sees where it is, and so can learn a forcing that is fixed in space."""
+    transport: bool = True
+    """A time step on a full grid also carries the last frame along a learned displacement."""
 
     @model_validator(mode="after")
     def _check_periodic(self) -> Self:
