@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numba
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
@@ -61,15 +62,25 @@ def solve_without_cancellation(
     edges = as_strided(memory, (count, count), (2 * band * memory.itemsize, memory.itemsize))
     upper = sparse.triu(stiffness_matrix(coefficient, harmonic), 1).tocoo()
     edges[upper.row, upper.col] = edges[upper.col, upper.row] = -upper.data
-    ground, u, pivots = ground.ravel(), source[interior].astype(float).ravel(), np.empty(count)
-    for i in range(count):
-        later = slice(i + 1, i + 1 + band)
-        pivots[i] = ground[i] + edges[i, later].sum()
-        shares = edges[i, later] / pivots[i]
-        edges[later, later] += np.outer(shares, edges[i, later])
-        ground[later] += shares * ground[i]
-        u[later] += shares * u[i]
-    for i in reversed(range(count)):
-        later = slice(i + 1, i + 1 + band)
-        u[i] = (u[i] + edges[i, later] @ u[later]) / pivots[i]
+    u = source[interior].astype(float).ravel()
+    _eliminate_within_band(edges, ground.ravel(), u, band)
     return np.pad(u.reshape(centre.shape), 1)
+
+
+@numba.njit(cache=True)
+def _eliminate_within_band(edges, ground, u, band):
+    """`u` holds the load, and then the solution."""
+    pivots = np.empty(len(u))
+    for i in range(len(u)):
+        stop = min(i + 1 + band, len(u))
+        pivots[i] = ground[i] + edges[i, i + 1 : stop].sum()
+        for j in range(i + 1, stop):
+            share = edges[i, j] / pivots[i]
+            ground[j] += share * ground[i]
+            u[j] += share * u[i]
+            for m in range(j + 1, stop):
+                edges[j, m] += share * edges[i, m]
+    for i in range(len(u) - 1, -1, -1):
+        for j in range(i + 1, min(i + 1 + band, len(u))):
+            u[i] += edges[i, j] * u[j]
+        u[i] /= pivots[i]

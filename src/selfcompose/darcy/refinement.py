@@ -42,7 +42,7 @@ _DRIFT = 1e-13
 """Times the contrast, a bound on the error that rounding hides from the iteration. It is the
 precision with a margin of some hundreds, and was checked with benchmarks/darcy_pockets.py."""
 
-_MOST_REFINEMENTS = 5
+_MOST_REFINEMENTS = 6
 """Each refinement gains several digits if it gains any, so more would not help."""
 
 _LEAST_NODEWISE_ERROR = 1e-11
@@ -88,7 +88,7 @@ def converge(
     problem = Problem(load, algebraic, floors, flows, tolerance=tolerance)
     state, depth = _iterate(stencil, problem)
     pressure = state.iterate.solution
-    moved = np.inf if may_drift(stencil, tolerance) else 0.0
+    moved = last = np.inf if may_drift(stencil, tolerance) else 0.0
     if flows is None and not moved:
         return Solution(pressure, depth, state.relative_residual)
 
@@ -113,7 +113,9 @@ def converge(
         depth += steps
         pressure += state.iterate.solution
         if floors is not None:
-            moved = nodewise_size(stencil, state.iterate.solution, pressure, floors)
+            before, last = last, nodewise_size(stencil, state.iterate.solution, pressure, floors)
+            # Where rounding is as large as a pocket's leak, one small correction may be luck.
+            moved = max(before, last) if _is_beyond_precision(stencil) else last
     left = (
         f"an error of {moved:.2g} behind a barrier"
         if is_balanced
@@ -131,12 +133,17 @@ def _suits_algebraic_cycle(stencil: Stencil) -> bool:
     return not stencil.is_regular or has_phases or ratio > _ALGEBRAIC_CONTRAST
 
 
+def _is_beyond_precision(stencil: Stencil) -> bool:
+    return bool(stencil.contrast.ratio * np.finfo(float).eps >= 1)
+
+
 def _iterate(stencil: Stencil, problem: Problem) -> loop.Converged[State]:
     try:
         return loop.converge(_SOLVER, stencil, problem, problem.tolerance, MAX_DEPTH)
     except ConvergenceError as error:
-        if (contrast := stencil.contrast.ratio) * np.finfo(float).eps < 1:
+        if not _is_beyond_precision(stencil):
             raise
+        contrast = stencil.contrast.ratio
         raise ConvergenceError(
             f"{error}. The likely cause is the coefficient's contrast of {contrast:.2g}, which "
             "is beyond double precision; raise its least values"
