@@ -7,7 +7,10 @@ from scipy.ndimage import gaussian_filter1d
 
 import selfcompose
 from selfcompose import ConvergenceError, InputError
+from selfcompose.operators.layers.transport import transported
 from selfcompose.operators.rollout_scores import spectrum
+from selfcompose.operators.statistics import MeanField
+from selfcompose.operators.symmetry import has_even_mean
 
 QUICK = {"options": {"width": 16}, "periodic": True, "precision": "float32", "depths": "1-2"}
 
@@ -159,3 +162,28 @@ def test_the_spectrum_puts_a_waves_power_at_its_wavenumber():
     x, y = 2 * np.pi * np.indices((16, 8)) / 16
     power = spectrum(torch.tensor(5 + 2 * np.sin(3 * x + 4 * y))[None, None])
     np.testing.assert_allclose(power, [0, 0, 0, 0, 2, 0, 0, 0], atol=1e-12)
+
+
+@pytest.mark.parametrize("grid", [(32,), (32, 24), (32, 24, 28)])
+def test_transport_carries_a_wave_across_periodic_sides(grid):
+    moves = np.array([40.3, -5.5, 0.25][: len(grid)]).reshape(-1, *[1] * len(grid))
+
+    def wave(places):
+        return torch.tensor(np.sin(2 * np.pi * (places.T / grid).T.sum(axis=0)))[None, None]
+
+    places = np.indices(grid).astype(float)
+    found = transported(wave(places), torch.tensor(moves + 0 * places)[None], periodic=True)
+    assert relative_error(found, wave(places - moves)) < 0.02
+
+
+def test_transport_from_beyond_a_wall_brings_the_walls_value():
+    ramp = torch.arange(8.0).expand(1, 1, 5, 8)
+    moves = torch.tensor([0.0, 3.0]).view(1, 2, 1, 1).expand(1, 2, 5, 8)
+    torch.testing.assert_close(transported(ramp, moves, periodic=False), (ramp - 3).clamp(min=0))
+
+
+@pytest.mark.parametrize(("forcing", "is_even"), [(0, True), (0.5, False)])
+def test_a_fixed_forcing_shows_in_the_mean_and_rules_out_shifts(forcing, is_even):
+    mean = MeanField()
+    mean.add(torch.tensor(travelling(100, 1) + forcing * np.sin(np.arange(16) * np.pi / 8)))
+    assert has_even_mean(mean, 100) == is_even
