@@ -31,13 +31,19 @@ def simulate(
     speed: Speeds,
     output: Output,
     spacing: Spacing,
-    frequency: Annotated[list[str], Option(help="Like 500kHz; repeat for several.")],
+    frequency: Annotated[list[str] | None, Option(help="Like 500kHz; repeat for several.")] = None,
+    traces: Annotated[
+        bool, Option("--traces", help="Record a pulse against time, in place of frequencies.")
+    ] = False,
+    pulse: Annotated[str | None, Option(help="The pulse's centre frequency, like 500kHz.")] = None,
+    duration: Annotated[str | None, Option(help="The traces' length, like 200us.")] = None,
     ring: Annotated[int | None, Option(help="Elements on a ring; 256 by default.")] = None,
     radius: Annotated[str | None, Option(help="The ring's; 110.6mm by default.")] = None,
     elements: Annotated[Path | None, Option(help="Rows of coordinates in metres.")] = None,
     sources: Annotated[str | None, Option(help="Elements that send, like 0,64; else all.")] = None,
     background: Background = None,
     attenuation: Annotated[Path | None, Option(help="A map in dB/(cm MHz).")] = None,
+    density: Annotated[Path | None, Option(help="A map of mass density, in any unit.")] = None,
     fields: Annotated[bool, Option("--fields", help="Also write the whole fields.")] = False,
     tolerance: Annotated[
         float | None, Option(help="On the relative error; 1e-3 by default.")
@@ -58,7 +64,9 @@ def simulate(
         bool, Option("--random-amplitudes", help="Give each source an unknown amplitude.")
     ] = False,
     seed: Annotated[int | None, Option(help="Of the noise and the amplitudes.")] = None,
-    picture: Annotated[Path | None, Option(help="Draw the speed and the first field.")] = None,
+    picture: Annotated[
+        Path | None, Option(help="Draw the speed and the first source's waves.")
+    ] = None,
     overwrite: Overwrite = False,
     device: Device = "auto",
     as_json: AsJson = False,

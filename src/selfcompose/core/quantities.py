@@ -14,6 +14,7 @@ type Quantity = SupportsFloat | str
 
 LENGTH = {"m": 1.0, "km": 1e3, "cm": 1e-2, "mm": 1e-3, "um": 1e-6, "μm": 1e-6}
 FREQUENCY = {"Hz": 1.0, "kHz": 1e3, "MHz": 1e6}
+DURATION = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "μs": 1e-6, "ns": 1e-9}
 SPEED = {"m/s": 1.0, "km/s": 1e3, "mm/us": 1e3}
 
 _NUMBER_AND_UNIT = re.compile(r"\s*([-+]?[\d.]+(?:e[-+]?\d+)?)\s*(\S*)\s*")
@@ -49,5 +50,6 @@ def as_list(values: Any) -> list[Any]:
 
 Length = Annotated[float, BeforeValidator(lambda value: in_si("it", value, LENGTH))]
 Speed = Annotated[float, BeforeValidator(lambda value: in_si("it", value, SPEED))]
+Duration = Annotated[float, BeforeValidator(lambda value: in_si("it", value, DURATION))]
 Frequency = Annotated[float, BeforeValidator(lambda value: in_si("it", value, FREQUENCY))]
 Frequencies = Annotated[tuple[Frequency, ...], BeforeValidator(as_list), Field(min_length=1)]

@@ -20,6 +20,7 @@ class Media:
         background: The speed outside every map. If it is None, each map's border gives its own.
         device: Where the maps are put.
         attenuation: One map in dB/(cm MHz), or one for each map of speeds.
+        density: Likewise, in any unit.
     """
 
     def __init__(
@@ -30,11 +31,11 @@ class Media:
         background: float | None,
         device: torch.device,
         attenuation: Data | None = None,
+        density: Data | None = None,
     ) -> None:
-        self.maps, self._spacing, self._device, self._losses = maps, spacing, device, None
-        if attenuation is not None:
-            self._losses = open_maps(attenuation, ("attenuation", "alpha"), None, len(maps.grid))
-            self._losses.require_match(maps)
+        self.maps, self._spacing, self._device = maps, spacing, device
+        self._losses = self._beside(attenuation, ("attenuation", "alpha"))
+        self._densities = self._beside(density, ("density", "rho"))
         self._backgrounds: list[float] = []
         for row in range(len(maps)):
             found = background
@@ -61,7 +62,18 @@ class Media:
     def read(self, row: int, frequency: float) -> Acoustics:
         return self._acoustics(row, frequency, self._backgrounds[row])
 
+    def _beside(self, data: Data | None, keys: tuple[str, ...]) -> Maps | None:
+        """Another property's maps, which go with the speeds."""
+        if data is None:
+            return None
+        maps = open_maps(data, keys, None, len(self.maps.grid))
+        maps.require_match(self.maps)
+        return maps
+
     def _acoustics(self, row: int, frequency: float, background: float | None) -> Acoustics:
-        speed = to_tensor(self.maps.read(row), self._device)
-        loss = to_tensor(self._losses.read(row), self._device) if self._losses else None
-        return Acoustics(speed, self._spacing, frequency, background, loss, self.maps.name(row))
+        speed, name = to_tensor(self.maps.read(row), self._device), self.maps.name(row)
+        loss, density = (
+            to_tensor(maps.read(row), self._device) if maps else None
+            for maps in (self._losses, self._densities)
+        )
+        return Acoustics(speed, self._spacing, frequency, background, loss, name, density)

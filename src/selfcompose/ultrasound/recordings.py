@@ -19,11 +19,16 @@ def random_amplitudes(rng: np.random.Generator, count: int) -> Values:
     return np.asarray(2 ** rng.uniform(-1, 1, count) * np.exp(2j * np.pi * rng.random(count)))
 
 
-def with_noise(rng: np.random.Generator, data: Values, far: Values, decibels: float) -> Values:
-    """Add complex Gaussian noise, `decibels` below the mean power of the `far` pairs.
+def noise_power(powers: Values, far: Values, decibels: float) -> float:
+    """`decibels` below the mean of the `powers` of the `far` pairs.
 
     The near pairs are left out of that mean because they are far louder, and are not imaged from.
     """
-    power = np.mean(np.abs(data[far] if far.any() else data) ** 2) / 10 ** (decibels / 10)
+    return float(np.mean(powers[far] if far.any() else powers) / 10 ** (decibels / 10))
+
+
+def with_noise(rng: np.random.Generator, data: Values, far: Values, decibels: float) -> Values:
+    """Add complex Gaussian noise of the `noise_power`."""
+    power = noise_power(np.abs(data) ** 2, far, decibels)
     real, imaginary = rng.standard_normal((2, *data.shape))
     return np.asarray(data + np.sqrt(power / 2) * (real + 1j * imaginary), data.dtype)

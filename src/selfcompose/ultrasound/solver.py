@@ -27,7 +27,7 @@ from selfcompose.ultrasound.waves.sources import Points
 type Method = Literal["auto", "learned", "reference"]
 type _Route = Literal["coarse", "sweeps", "factorisation", "reference"]
 
-_DEFAULT_TOLERANCE = 1e-3
+DEFAULT_TOLERANCE = 1e-3
 """On each field's relative error. It is a few times below the error of the paper's model."""
 _TIGHTEST_TOLERANCE = 1e-9
 """The reference solver then works to a residual of 1e-12, which is near the rounding of doubles."""
@@ -96,7 +96,7 @@ class WaveSolver:
         depth: int | None = None,
     ) -> None:
         require_solver_settings(method, tolerance, depth)
-        default = reference.DEFAULT_TOLERANCE if method == "reference" else _DEFAULT_TOLERANCE
+        default = reference.DEFAULT_TOLERANCE if method == "reference" else DEFAULT_TOLERANCE
         self.method, self.tolerance, self.depth = method, float(tolerance or default), depth
         potential = acoustics.potential()
         self._sweeps, self._differentiable = sweeps, potential if potential.requires_grad else None

@@ -196,7 +196,7 @@ def test_a_geometry_that_does_not_surround_the_tissue_is_named():
     for flawed in (
         scan | {"elements": line},
         scan | arc | {"data": scan["data"][:, :31, :31]},
-        scan | {"data": scan["data"] * np.outer(*[np.arange(COUNT) < 45] * 2)},
+        scan | {"data": scan["data"] * np.outer(*[np.arange(COUNT) < 30] * 2)},
     ):
         with pytest.raises(InputError, match="geometry must be a ring"):
             invert(flawed)

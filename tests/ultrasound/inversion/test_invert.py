@@ -11,16 +11,23 @@ from scipy import ndimage
 
 import selfcompose
 from selfcompose.io.reading import open_data
+from selfcompose.ultrasound.inversion import descent, stages
 from selfcompose.ultrasound.inversion.misfit import Misfit
 from selfcompose.ultrasound.inversion.quality import quality
 from selfcompose.ultrasound.inversion.rays import ray_image
-from selfcompose.ultrasound.inversion.recording import read_recording
+from selfcompose.ultrasound.inversion.recording import prepare_recording
+from selfcompose.ultrasound.inversion.scan import read_header, read_spectra
 from selfcompose.ultrasound.phantoms import breast_phantom
 from selfcompose.ultrasound.recordings import far_pairs, with_noise
 
 TRUTH = breast_phantom(np.random.default_rng(3), "fatty", 128, spacing=8e-4)
 IMAGE = {"shape": (128, 128), "spacing": 8e-4, "mute": 0.02}
 OPTIONS = ("--shape", "128,128", "--spacing", "0.8mm", "--mute", "20mm")
+
+
+def recording_of(arrays, mute):
+    file = open_data(arrays)
+    return prepare_recording(read_spectra(file, read_header(file)), mute)
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +60,7 @@ def test_the_image_is_near_the_truth_and_is_drawn(ring, tmp_path):
     assert sorted(p.name for p in tmp_path.iterdir()) == [
         "image.h5",
         "image.png",
+        "image.report.json",
         "ring.npz",
         "truth.npy",
     ]
@@ -96,18 +104,20 @@ def test_an_interrupted_inversion_goes_on_to_the_same_image(ring, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_gradient_matches_finite_differences(ring):
-    recording, axis = read_recording(open_data(ring), 0.02, ()), (np.arange(80) - 39.5) * 8e-4
-    misfit, rng = Misfit(recording, 0, [axis, axis], 8e-4), np.random.default_rng(0)
-    taper = np.outer(*[np.hanning(80)] * 2)
+@pytest.mark.parametrize("unit", [1, 1j])
+def test_the_gradient_matches_finite_differences(ring, unit):
+    recording, axis = recording_of(ring, 0.02), (np.arange(80) - 39.5) * 8e-4
+    scanner = recording.scanner.changed(directivity=[0.5, 0, 0.6, 0], own_share=0.6)
+    misfit = Misfit(recording, 0, [axis, axis], 8e-4, torch.device("cpu"))
+    rng, taper = np.random.default_rng(0), np.outer(*[np.hanning(80)] * 2)
     point, direction = (
-        torch.tensor(taper * ndimage.gaussian_filter(rng.random((80, 80)), 2)).float() for _ in "pd"
+        torch.tensor(factor * taper * ndimage.gaussian_filter(rng.random((80, 80)), 2)).cfloat()
+        for factor in (0.1, unit)
     )
-    ahead, behind = (misfit(0.1 * point + step * direction).noise for step in (2e-3, -2e-3))
-    expected = recording.used.sum() * (ahead - behind) / 2 / 4e-3
-    assert (misfit(0.1 * point).gradient * direction).sum().item() == pytest.approx(
-        expected, rel=0.02
-    )
+    ahead, behind = (misfit(point + step * direction, scanner).noise for step in (2e-3, -2e-3))
+    expected = len(recording.pairs) * (ahead - behind) / 2 / 4e-3
+    found = (misfit(point, scanner).gradient * direction.conj()).real.sum().item()
+    assert found == pytest.approx(expected, rel=0.02)
 
 
 def test_scores_of_a_known_error():
@@ -139,8 +149,11 @@ def test_ssim_has_the_gaussian_window_and_the_constants_of_its_paper():
 
 
 @pytest.mark.slow
-def test_an_inversion_interrupted_in_format_1_goes_on_from_where_it_stood(tmp_path):
+def test_an_inversion_interrupted_in_format_1_goes_on_from_where_it_stood(tmp_path, monkeypatch):
     """The state was saved after 7 steps. `finished.npz` is what its own version went on to."""
+    # That version had neither of these, and so took another way to its image.
+    monkeypatch.setattr(stages, "_MOMENTUM", 0)
+    monkeypatch.setattr(descent, "_SMOOTHNESS", 0)
     stored = Path(__file__).parents[2] / "stored" / "1" / "inversion"
     (tmp_path / ".image.h5.state").mkdir()
     shutil.copy(stored / "state.safetensors", tmp_path / ".image.h5.state")
@@ -202,6 +215,6 @@ def test_scattered_waves_do_not_make_the_starting_model_slow():
     truth = breast_phantom(np.random.default_rng(10), "scattered", 300, spacing=8e-4)
     scan = {"spacing": 8e-4, "frequency": [3e5, 3.5e5, 4e5], "sources": list(range(0, 256, 2))}
     arrays = selfcompose.simulate(truth, **scan, tolerance=0.05).arrays
-    start = ray_image(read_recording(open_data(arrays), 0.05, ()), truth.shape, 8e-4)
+    start = ray_image(recording_of(arrays, 0.05), truth.shape, 8e-4).speed
     late = np.concatenate([8e-4 * (1 / start - 1 / truth).sum(axis)[110:190] for axis in (0, 1)])
     assert abs(late.mean()) * scan["frequency"][0] < 0.1

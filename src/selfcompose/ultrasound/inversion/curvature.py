@@ -13,12 +13,10 @@ from math import pi
 import numpy as np
 import torch
 from scipy import ndimage
-from scipy.spatial.distance import cdist
 from torch import Tensor
 
 from selfcompose.io.arrays import Values
 from selfcompose.ultrasound.inversion.recording import Recording
-from selfcompose.ultrasound.inversion.water_paths import water_field
 
 _BLUR = 0.06
 """As a share of the wavenumber: how far refraction moves what a pair sees. Set by trial."""
@@ -28,6 +26,8 @@ _FLOOR = 0.15
 """The share of the typical density that is added at every spatial frequency. Set by trial."""
 _ALIASING = 0.7
 """Scales the allowance for a ring with too few elements for the finest detail. Set by trial."""
+_OFF_RING = 2.5
+"""Raises the estimate for other layouts than a ring, whose view varies more. Set by trial."""
 _RIM = 1.9
 """Times the wavenumber. Above this, near the limit of 2, the estimate is doubled. Set by trial."""
 
@@ -45,7 +45,7 @@ def curvature_bound(
     """
     shape = np.array([len(axis) for axis in axes])
     # This wavenumber, and the spatial frequencies below, are in cycles per point.
-    wavenumber = spacing * recording.frequencies[number] / recording.background
+    wavenumber = spacing * recording.frequencies[number] / recording.scanner.background
     density = _density_of_pairs(recording, number, axes, spacing)
 
     # Tissue bends the waves, which blurs what each pair sees.
@@ -65,7 +65,8 @@ def curvature_bound(
     # A ring with too few elements for a spatial frequency confuses it with others, which then add.
     spatial = np.hypot(bins[0] / shape[0], bins[1] / shape[1])
     spatial = spatial.clip(0, 2 * _STRETCHES[-1] * wavenumber)
-    bound *= np.maximum(1, _ALIASING * 2 * pi * spatial * shape.mean() / len(recording.elements))
+    count = len(recording.scanner.elements)
+    bound *= np.maximum(1, _ALIASING * 2 * pi * spatial * shape.mean() / count)
     # The finest detail couples to waves that are trapped under the skin.
     bound[spatial > _RIM * wavenumber] *= 2
     return torch.tensor(bound + floor, dtype=torch.float32)
@@ -76,22 +77,25 @@ def _density_of_pairs(
 ) -> Values:
     """The squared sensitivity of the pairs that see each bin of the block's full FFT.
 
-    What a pair sees depends on where it looks, so this is the mean over four places in the block.
+    What a pair sees depends on where it looks, so this is the mean over some places in the block.
     """
-    shape, elements = np.array([len(axis) for axis in axes]), recording.elements
-    frequency, sources = recording.frequencies[number], recording.sources
-    k = 2 * pi * frequency / recording.background
-    unit_field = water_field(cdist(elements[sources], elements), frequency, recording.background)
-    power = recording.used * np.abs(recording.water[number] / unit_field) ** 2
-    places = list(product(*(axis[[len(axis) // 3, -len(axis) // 3]] for axis in axes)))
+    shape, scanner = np.array([len(axis) for axis in axes]), recording.scanner
+    elements, sources, k = scanner.elements, scanner.sources, scanner.wavenumber(number)
+    power = recording.pairs.mask * np.abs(np.outer(*(g[number] for g in recording.gains))) ** 2
+    # Beside a linear array, the pairs along it see what no others do, and far more strongly.
+    thirds, factor = ([1, -1], 1) if scanner.layout.is_ring else ([0.5, 1.5, -0.5], _OFF_RING)
+    lines = [axis[[int(third * len(axis) // 3) for third in thirds]] for axis in axes]
+    places = list(product(*lines))
     density = np.zeros(shape.prod())
     for place in places:
         ranges = np.linalg.norm(elements - place, axis=1)
         wave_vectors = (elements - place) / ranges[:, None] * (shape * spacing * k / (2 * pi))
         bins = np.rint(wave_vectors[sources, None] + wave_vectors).astype(int) % shape
-        weights = power / np.outer(ranges[sources], ranges)
+        cosines = scanner.cosines(np.arange(len(elements)), np.array(place))
+        reach = np.exp(2 * scanner.log_directivity(number, cosines)) / ranges
+        weights = power * np.outer(reach[sources], reach)
         density += np.bincount((bins @ [shape[1], 1]).ravel(), weights.ravel(), len(density))
     # A point's sensitivity is (k h)² times the two fields, and a field at range r has a squared
     # modulus of 1 / (8π k r).
-    scale = (k * spacing**2 / (8 * pi)) ** 2 * shape.prod() / len(places)
+    scale = factor * (k * spacing**2 / (8 * pi)) ** 2 * shape.prod() / len(places)
     return np.asarray(scale * density.reshape(shape))

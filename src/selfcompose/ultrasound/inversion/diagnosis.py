@@ -1,13 +1,13 @@
 """Whether a finished image can be trusted, and if not, why."""
 
-from dataclasses import replace
+from math import pi
 
 import numpy as np
-import torch
 
 from selfcompose.core.errors import keyword
-from selfcompose.ultrasound.inversion.misfit import Misfit
-from selfcompose.ultrasound.inversion.stages import Stages, to_speed
+from selfcompose.ultrasound.inversion.relations import reference_frequency
+from selfcompose.ultrasound.inversion.screening import FAILED
+from selfcompose.ultrasound.inversion.stages import Stages
 from selfcompose.ultrasound.inversion.state import State
 
 _MOST_UNEXPLAINED = 0.1
@@ -17,16 +17,11 @@ An image that had skipped cycles along only a few rays left little more than thi
 """
 _MOST_MISFIT = 0.85
 """The share of the data that may remain in all. A choice: noise at -4 dB leaves as much."""
-_SUSPECT = 4
-"""Standard errors by which the water's speed must be off before that is looked into.
-
-This is a choice: noise alone reaches it in fewer than one scan in ten thousand.
-"""
-_HALO = 3
-"""Times the suspected error of the water's speed: weaker contrasts may only make up for it.
-
-This is a choice. Tissue whose echo could bias the fit is far stronger than that.
-"""
+_MOST_UNCERTAINTY = 0.06
+"""Of an image from traces; see `uncertainty`. Set by trial: at 0.046, the error of a phantom with
+sharp edges was 1.6 times that from ideal data, and the aim is to stay under 2."""
+_LEAST_KEPT = 0.75
+"""The share of the directions through the centre that failed channels must leave. A choice."""
 _MOST_CLIPPED = 1.5
 """In m/s: how far past a bound the next step may reach, once it is blurred.
 
@@ -37,33 +32,58 @@ On a simulated disc, a bound at its true speed gave up to 0.4 in noise at 10 dB.
 
 def diagnose(stages: Stages, state: State) -> str | None:
     """What is wrong with the image, or None. Causes that can be named come before a poor fit."""
-    for check in (_wrong_water, _clipped_speeds, _cut_off_tissue, _poor_fit):
+    for check in (_wrong_water, _clipped_speeds, _cut_off_tissue, _too_noisy, _poor_fit, _gaps):
         if fault := check(stages, state):
             return fault
     return None
 
 
-def _wrong_water(stages: Stages, state: State) -> str | None:
-    """Fit the shortest paths with both speeds of the water, now with the tissue's echoes."""
-    recording, domain = stages.recording, stages.domain
-    water = recording.water_speed
-    if not water.differs(_SUSPECT):
+def uncertainty(stages: Stages, state: State) -> float:
+    """The misfit, as it is averaged down by the number of data for each unknown of the image.
+
+    Waves of length λ resolve 4π / λ² unknowns in a unit of area, taken in the middle of the band.
+    """
+    scanner = stages.scanner(state)
+    wavelength = scanner.background / reference_frequency(scanner.frequencies)
+    area = float(state.tensors["window"].sum()) * stages.domain.spacing**2
+    information = sum(max(fit.misfit, 1e-6) ** -2 for fit in state.fits.values())
+    return float((4 * pi * area / wavelength**2 / information / len(stages.recording.pairs)) ** 0.5)
+
+
+def _too_noisy(stages: Stages, state: State) -> str | None:
+    found = uncertainty(stages, state)
+    if found <= _MOST_UNCERTAINTY or not stages.recording.screened.from_traces:
         return None
-    contrast = stages.descent(state).contrast
-    blurred = to_speed(domain.blurred(contrast.numpy()), water.stated)
-    is_tissue = np.abs(blurred - water.stated) > _HALO * abs(water.fitted - water.stated)
-    tissue, axes = contrast * torch.from_numpy(is_tissue), domain.block_axes(state.block)
+    return (
+        f"the traces are too noisy, too few or too unlike the model for a sharp image: with "
+        f"{len(stages.recording.pairs):,} pairs and a misfit of {state.misfit:.0%}, the "
+        f"uncertainty is {found:.1%}, and the limit is {_MOST_UNCERTAINTY:.1%}. Average more "
+        f"shots, use more values of {keyword('frequency')}, or mend the channels that were left out"
+    )
 
-    def misfit(speed: float) -> float:
-        short = replace(recording, background=speed, used=recording.water_paths)
-        return sum(Misfit(short, n, axes, domain.spacing)(tissue).misfit ** 2 for n in state.fits)
 
-    return water.explanation() if misfit(water.fitted) < misfit(water.stated) else None
+def _gaps(stages: Stages, state: State) -> str | None:
+    """A partial view is accepted if the user chose it, but not if failed channels made it."""
+    screened, scanner = stages.recording.screened, stages.recording.scanner
+    lost = screened.left_out.get(FAILED, False) | screened.left_out.get("clipped", False)
+    kept, meant = (
+        scanner.layout.coverage(scanner.sources, screened.used | more) for more in (False, lost)
+    )
+    if kept >= _LEAST_KEPT * meant:
+        return None
+    return (
+        f"so many channels have failed that paths cross the centre in only {kept:.0%} of all "
+        f"directions. To accept such a partial view, name those elements in {keyword('dead')}"
+    )
+
+
+def _wrong_water(stages: Stages, state: State) -> str | None:
+    return stages.recording.wrong_water(stages.scanner(state))
 
 
 def _clipped_speeds(stages: Stages, state: State) -> str | None:
     """See how far past the bounds the next step would go, if it could."""
-    descent, background = stages.descent(state), stages.recording.background
+    descent, background = stages.descent(state), stages.scanner(state).background
     image, window = state.tensors["image"], state.tensors["window"]
     low, high = descent.limits
     if low < image.min() and image.max() < high:
@@ -80,7 +100,8 @@ def _clipped_speeds(stages: Stages, state: State) -> str | None:
         if amount > _MOST_CLIPPED:
             return (
                 f"the image does not fit the data: it is held at the bound of {bound:g} m/s where "
-                f"the data ask for speeds beyond it, so {remedy} {keyword(name)}"
+                f"the data ask for speeds beyond it, so {remedy} {keyword(name)}. If those "
+                "speeds lie in thin streaks, cycles were skipped"
             )
     return None
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import ndimage
 
 from selfcompose.io.arrays import Values
-from selfcompose.ultrasound.inversion.recording import Recording, ring_centre
+from selfcompose.ultrasound.inversion.scanner import Scanner
 
 type Block = list[tuple[int, int]]
 """A rectangle, as the start and stop on each axis. These are indices of the requested image, so
@@ -55,12 +55,11 @@ class Domain:
         widest_support: Like `interior`, but nearly up to the elements.
     """
 
-    def __init__(self, recording: Recording, shape: tuple[int, ...], spacing: float) -> None:
+    def __init__(self, scanner: Scanner, shape: tuple[int, ...], spacing: float) -> None:
         self.spacing = spacing
-        wavelength, shortest = recording.background / recording.frequencies[[0, -1]]
+        wavelength, shortest = scanner.background / scanner.frequencies[[0, -1]]
         self.points_per_wavelength = wavelength / spacing
-        centre = ring_centre(recording.elements)
-        radius = np.linalg.norm(recording.elements - centre, axis=1).min()
+        centre, radius = scanner.layout.centre, scanner.layout.radii.min()
 
         longest = min(_MOST_PADDED_WAVELENGTHS * wavelength, MAX_WAVELENGTHS * shortest)
         sides = np.minimum(2 * (np.abs(centre) + radius), longest) / spacing
@@ -69,9 +68,9 @@ class Domain:
         self.shape = tuple(n + 2 * p for p, n in zip(self.padding, shape, strict=True))
         self.axes = [(np.arange(n) - (n - 1) / 2) * spacing for n in self.shape]
 
-        from_centre = np.hypot(self.axes[0][:, None] - centre[0], self.axes[1] - centre[1])
-        self.interior = from_centre < radius - _CLEARANCE * wavelength
-        self.widest_support = from_centre < radius - _LEAST_CLEARANCE * wavelength
+        depth = scanner.layout.depth(self.axes)
+        self.interior = depth > _CLEARANCE * wavelength
+        self.widest_support = depth > _LEAST_CLEARANCE * wavelength
 
     def padded(self, image: Values) -> Values:
         """Values on the requested image, with zeros around them."""
@@ -88,7 +87,7 @@ class Domain:
 
     def embedded(self, values: Values, block: Block) -> Values:
         """Values on a block, with zeros on the rest of the padded grid."""
-        whole = np.zeros(self.shape)
+        whole = np.zeros(self.shape, np.result_type(values, float))
         whole[self.slices(block)] = values
         return whole
 
@@ -109,10 +108,10 @@ class Domain:
             return self.interior
         return self.interior & within
 
-    def support_around(self, contrast: Values) -> Values:
+    def support_around(self, contrast: Values, margin: float = _MARGIN) -> Values:
         """The tissue, all that it encloses, and a margin of water."""
         distance = ndimage.distance_transform_edt(~self.tissue(contrast))
-        near = distance <= _MARGIN * self.points_per_wavelength
+        near = distance <= margin * self.points_per_wavelength
         return ndimage.binary_fill_holes(near) & self.interior
 
     def is_cut_off(self, contrast: Values) -> bool:

@@ -1,5 +1,6 @@
 """`invert`: check the input, run the stages from where they stood, and write the image."""
 
+import json
 import shutil
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -9,48 +10,24 @@ from typing import Any
 
 import numpy as np
 import torch
-from pydantic import Field, field_validator
 
-from selfcompose.core.config import Config, Numbers
-from selfcompose.core.errors import ConvergenceError, InputError, keyword, validating
+from selfcompose.core.devices import pick_device
+from selfcompose.core.errors import ConvergenceError, InputError, validating
 from selfcompose.core.progress import Progress, silent
-from selfcompose.core.quantities import Length, Quantity, Speed
+from selfcompose.core.quantities import Quantity
 from selfcompose.io.arrays import Array, Values, fingerprint
-from selfcompose.io.files import PathLike, exclusive, require_new
+from selfcompose.io.files import PathLike, exclusive, require_new, write_text
 from selfcompose.io.maps import SPEED_KEYS, open_maps
-from selfcompose.io.reading import Data, open_data, require_not_an_input
+from selfcompose.io.reading import Data, require_not_an_input
 from selfcompose.io.writing import open_writer, require_writable
 from selfcompose.ultrasound.inversion.diagnosis import diagnose
-from selfcompose.ultrasound.inversion.domain import MAX_SIDE, MAX_WAVELENGTHS, Domain
 from selfcompose.ultrasound.inversion.rays import ray_image
-from selfcompose.ultrasound.inversion.recording import Recording, read_recording
+from selfcompose.ultrasound.inversion.recording import Recording
+from selfcompose.ultrasound.inversion.report import make_report
+from selfcompose.ultrasound.inversion.settings import Imaging, open_recording, set_up
 from selfcompose.ultrasound.inversion.stages import Stages, to_contrast, to_speed
 from selfcompose.ultrasound.inversion.state import State, load_state
-from selfcompose.ultrasound.recordings import MUTED_WITHIN
-from selfcompose.ultrasound.waves.acoustics import require_plausible_speeds
-
-_LEAST_SIDE = 16
-"""Points on a side of the image. SSIM's window alone takes 11."""
-
-
-class Imaging(Config):
-    """The settings of `invert`, checked and in SI units. Its docstring explains each."""
-
-    shape: Numbers = Field(min_length=2, max_length=2)
-    spacing: Length
-    min_speed: Speed
-    max_speed: Speed
-    tv: float = Field(ge=0)
-    mute: Length
-    dead: Numbers
-    background: Speed | None = Field(repr=False)
-
-    @field_validator("shape")
-    @classmethod
-    def _check_shape(cls, shape: tuple[int, ...]) -> tuple[int, ...]:
-        if min(shape) < _LEAST_SIDE or max(shape) > MAX_SIDE:
-            raise ValueError(f"each side must have from {_LEAST_SIDE} to {MAX_SIDE} points")
-        return shape
+from selfcompose.ultrasound.waves.acoustics import index_per_decibel, require_plausible_speeds
 
 
 @dataclass(frozen=True)
@@ -59,37 +36,48 @@ class Inversion:
 
     Attributes:
         speed: The sound speed in m/s, of the requested shape.
+        attenuation: In dB/(cm MHz), if it was asked for.
         spacing: Between the image's points, in metres.
         background: The speed of the water around the tissue, in m/s.
         misfit: This image's residual over the data, in norm, averaged over the frequencies.
         history: The frequency in Hz and the misfit of each step.
         dead: The elements that were left out, whether you named them or they had failed.
         corrections: A sentence for each flaw of the scan that was found and mended.
+        report: The fit by frequency and by element, what was left out and why, the calibration and
+            the coverage, as in the report's file.
         quality: If a truth was given, `psnr` in dB, `ssim`, and `rmse` and `rmse_in_tissue` in m/s.
     """
 
     speed: Values
+    attenuation: Values | None
     spacing: float
     background: float
     misfit: float
     history: list[tuple[float, float]]
     dead: list[int]
     corrections: list[str]
+    report: dict[str, Any]
     quality: dict[str, float]
 
     def summary(self) -> dict[str, Any]:
         """The figures that the command line prints.
 
         Returns:
-            `misfit`, `solves` (the number of steps), `background`, `dead`, `corrections`, and the
-            entries of `quality`.
+            `misfit`, `solves` (the number of steps), `background`, `shape`, `spacing`,
+            `frequencies`, `dead`, `corrections`, a sentence each on the `calibration` and the
+            `coverage`, and the entries of `quality`.
         """
         return {
             "misfit": self.misfit,
             "solves": len(self.history),
             "background": self.background,
+            "shape": list(self.speed.shape),
+            "spacing": self.spacing,
+            "frequencies": self.report["fit"]["frequencies"],
             "dead": self.dead,
             "corrections": self.corrections,
+            "calibration": self.report["calibration"]["statement"],
+            "coverage": self.report["coverage"]["statement"],
         } | self.quality
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Values:
@@ -113,34 +101,48 @@ def invert(
     data: Data,
     output: PathLike | None = None,
     *,
-    shape: Sequence[int] | str,
-    spacing: Quantity,
+    shape: Sequence[int] | str | None = None,
+    spacing: Quantity | None = None,
+    water: Data | None = None,
+    frequency: Quantity | Sequence[Quantity] | None = None,
+    attenuation: bool = False,
     background: Quantity | None = None,
     start: Data | None = None,
     truth: Data | None = None,
     min_speed: Quantity = 1300.0,
     max_speed: Quantity = 1800.0,
     tv: float = 1.0,
-    mute: Quantity = MUTED_WITHIN,
+    mute: Quantity | None = None,
     dead: Sequence[int] | str = (),
     overwrite: bool = False,
+    device: str = "auto",
     progress: Progress = silent,
 ) -> Inversion:
-    """Image the sound speed from what a ring of elements recorded, by full-waveform inversion.
+    """Image sound speed and attenuation from a scanner's records, by full-waveform inversion.
 
     Quantities are numbers in SI units, or text with a unit, like `"0.5mm"`.
 
     Args:
-        data: A file or a dictionary, as `simulate` makes them. It holds `data`, complex and shaped
-            (frequency, source, element); `frequencies` in Hz; `elements` in metres, shaped
-            (element, 2); and `sources`, the number of each source's element. It may hold
-            `background`, and `measured`, booleans shaped (source, element).
-        output: A file for `speed`, with the attributes `spacing` and `background`. A picture is
-            written beside it, with the suffix `.png`. If the call is interrupted, the same call
-            goes on from where it stood.
-        shape: The image's number of points on each of its two axes. Its centre is at the origin.
-        spacing: Between the image's points, in metres. At most half the shortest wavelength.
-        background: The water's speed in m/s. By default it is the one in `data`, or else 1500.
+        data: A file or a dictionary, like those of `simulate`, with `elements` in metres, shaped
+            (element, 2), and `sources`, the number of each source's element. Its records are either
+            `traces`, shaped (source, element, time), with `time` in seconds; or complex `data`,
+            shaped (frequency, source, element), with `frequencies` in Hz. It may hold `background`,
+            and `measured`, booleans shaped (source, element). A MATLAB file may instead hold
+            `full_dataset` (time, receiver, transmitter), `time` and `transducerPositionsXY`.
+        output: A file for `speed` and `attenuation`, with the numbers `spacing` and `background`.
+            A picture and a report are written beside it, with the suffixes `.png` and
+            `.report.json`. If the call is interrupted, the same call goes on from where it stood.
+        shape: The image's number of points on each of its two axes. Its centre is at the origin. By
+            default it covers the elements.
+        spacing: Between the image's points, in metres. It is at most half the shortest wavelength,
+            and by default about a quarter.
+        water: A scan of water alone by the same scanner, to calibrate it from. Without one, it is
+            calibrated from the paths of `data` that miss the tissue.
+        frequency: Those to invert, in Hz. By default they are picked from the usable band of
+            `traces`, or are all those of `data`.
+        attenuation: Whether to return an image of the attenuation too.
+        background: The water's speed in m/s, if you measured it. The ring's size is then fitted
+            to the data, whereas by default the water's speed is.
         start: Speeds in m/s to start from, of the image's shape, as an array or a file. By default
             they come from travel times, which needs two frequencies about 50 kHz apart.
         truth: The true speeds in m/s, of the image's shape, to score the image against.
@@ -148,10 +150,12 @@ def invert(
         max_speed: The highest speed that the image may take, in m/s.
         tv: Scales the total variation, whose weight follows the noise. More gives a smoother
             image, and 0 turns it off.
-        mute: Pairs of elements nearer than this, in metres, are left out.
+        mute: Pairs of elements nearer than this, in metres, are left out. By default that is a
+            quarter of the scanner's width, and at most 50 mm.
         dead: The numbers of elements to leave out, from 0. Those that are silent or give only
             noise are found without being named.
-        overwrite: Replace the output and its picture if they exist. No input is ever replaced.
+        overwrite: Replace the files if they exist. No input is ever replaced.
+        device: Where to solve the waves: `cpu`, `cuda`, `cuda:N`, or `auto` for CUDA if any.
         progress: Called after each step with the fraction done and a short status.
 
     Returns:
@@ -179,14 +183,16 @@ def invert(
     given = {name: value for name, value in locals().items() if name in Imaging.model_fields}
     with validating("inversion settings"):
         imaging = Imaging(**given)
-    path = None if output is None else Path(output)
+    path, place = None if output is None else Path(output), pick_device(device)
     if path:
-        for written in (path, path.with_suffix(".png")):
-            require_not_an_input(written, data, start, truth)
+        for written in (path, *side_files(path)):
+            require_not_an_input(written, data, water, start, truth)
         _require_free(path, overwrite)
+        if attenuation and path.suffix.lower() == ".npy":
+            raise InputError(f"{path} can hold only the speed; for the attenuation too, use .h5")
 
-    recording = read_recording(open_data(data), imaging.mute, imaging.dead, imaging.background)
-    stages = _stages(recording, imaging)
+    recording, imaging = open_recording(data, water, imaging)
+    stages, imaging = set_up(recording, imaging, place)
     first = None if start is None else _speed_map(start, recording, imaging)
     true = None if truth is None else _speed_map(truth, recording, imaging)
     if true is not None and not np.ptp(true):
@@ -196,9 +202,9 @@ def invert(
     with torch.no_grad(), exclusive(folder) if folder else nullcontext():
         state = _run(stages, imaging, first, folder and folder / "state.safetensors", progress)
         fault = diagnose(stages, state)
-        result = _result(stages, state, true)
+        result = _result(stages, state, true, fault)
         if path:
-            _write(result, path, true, overwrite)
+            _write(result, stages, path, true, overwrite)
     if folder:
         shutil.rmtree(folder)
     if fault:
@@ -206,36 +212,15 @@ def invert(
     return result
 
 
+def side_files(output: Path) -> tuple[Path, Path]:
+    """The picture and the report that go with an image."""
+    return output.with_suffix(".png"), output.with_suffix(".report.json")
+
+
 def _require_free(path: Path, overwrite: bool) -> None:
     require_writable(path, overwrite)
-    require_new(path.with_suffix(".png"), overwrite)
-
-
-def _stages(recording: Recording, imaging: Imaging) -> Stages:
-    """Set up the inversion, once the settings are known to suit the scan."""
-    if not imaging.min_speed < recording.background < imaging.max_speed:
-        raise InputError(
-            f"the background, {recording.background:g} m/s, must lie between the bounds "
-            f"{keyword('min_speed')} and {keyword('max_speed')}"
-        )
-    width = max(imaging.shape) * imaging.spacing
-    wavelength = recording.background / recording.frequencies[-1]
-    if not 2 * imaging.spacing <= wavelength <= width / 4:
-        raise InputError(
-            f"an image {width:.3g} m wide with a spacing of {imaging.spacing:.3g} m is too small "
-            f"or too coarse for a wavelength of {wavelength:.3g} m. It must cover 4 wavelengths, "
-            f"with 2 points in each; check {keyword('shape')} and the units (0.5mm)"
-        )
-    domain = Domain(recording, imaging.shape, imaging.spacing)
-    interior = domain.interior[domain.image]
-    if interior.sum() < _LEAST_SIDE:
-        raise InputError(
-            "the image does not cover the inside of the ring. It is centred on the origin of "
-            "'elements', and must lie a wavelength or more inside them; check their geometry"
-        )
-    if interior.any(axis=0).sum() * imaging.spacing > MAX_WAVELENGTHS * wavelength:
-        raise InputError(f"the image is limited to {MAX_WAVELENGTHS} wavelengths a side")
-    return Stages(recording, domain, (imaging.min_speed, imaging.max_speed), imaging.tv)
+    for other in side_files(path):
+        require_new(other, overwrite)
 
 
 def _speed_map(data: Data, recording: Recording, imaging: Imaging) -> Values:
@@ -245,7 +230,7 @@ def _speed_map(data: Data, recording: Recording, imaging: Imaging) -> Values:
             f"{maps.array} has shape {(*maps.lead, *maps.grid)}, not the image's {imaging.shape}"
         )
     speed = maps.read(0).astype(float)
-    require_plausible_speeds(maps.name(0), torch.from_numpy(speed), recording.background)
+    require_plausible_speeds(maps.name(0), torch.from_numpy(speed), recording.scanner.background)
     return speed
 
 
@@ -256,7 +241,7 @@ def _run(
     identity = _identity(stages.recording, imaging, start) if file else ""
     state = load_state(file, identity) if file else None
     if state is None:
-        state = stages.begin(_starting_contrast(stages, start))
+        state = _first_state(stages, start)
     for _ in stages.run(state):
         if file:
             state.save(file, identity)
@@ -270,49 +255,71 @@ def _identity(recording: Recording, imaging: Imaging, start: Values | None) -> s
 
     Saved states hold it, so a change to its form, or to the fields of `Imaging`, discards them.
     """
-    parts = [recording.data, recording.elements, recording.frequencies, recording.sources, start]
+    stated, scanner = recording.screened.scanner, recording.scanner
+    parts = [recording.data, stated.layout.elements, stated.frequencies, stated.sources, start]
+    if scanner.calibration.found_from == "water":
+        parts.append(recording.gains.receivers.round(6))
     arrays = [Array.of("", "", part) for part in parts if part is not None]
-    return " ".join(
-        [fingerprint(*arrays), str(recording.background), repr(imaging), *recording.corrections]
-    )
+    settings = [str(round(scanner.background, 6)), repr(imaging), *recording.screened.corrections]
+    return " ".join([fingerprint(*arrays), *settings, *["attenuation"] * imaging.attenuation])
 
 
-def _starting_contrast(stages: Stages, start: Values | None) -> Values:
-    recording, domain = stages.recording, stages.domain
-    if start is None:
-        return to_contrast(ray_image(recording, domain.shape, domain.spacing), recording.background)
-    return domain.padded(to_contrast(start, recording.background))
+def _first_state(stages: Stages, start: Values | None) -> State:
+    domain, background = stages.domain, stages.recording.scanner.background
+    if start is not None:
+        return stages.begin(domain.padded(to_contrast(start, background)), is_outlined=False)
+    speed, is_outlined = ray_image(stages.recording, domain.shape, domain.spacing)
+    return stages.begin(to_contrast(speed, background), is_outlined)
 
 
-def _result(stages: Stages, state: State, truth: Values | None) -> Inversion:
-    recording, domain = stages.recording, stages.domain
-    speed = to_speed(stages.contrast(state)[domain.image], recording.background).astype(np.float32)
-    scores = {}
+def _result(stages: Stages, state: State, truth: Values | None, fault: str | None) -> Inversion:
+    domain, background = stages.domain, stages.scanner(state).background
+    speed = to_speed(stages.contrast(state)[domain.image], background).clip(*stages.bounds)
+    attenuation, scores = None, {}
+    if stages.wants_loss:
+        # The loss is the imaginary part of the refractive index's square.
+        loss = domain.embedded(stages.descent(state).loss.numpy(), state.block)[domain.image]
+        index = loss * speed / background / 2
+        attenuation = (index / index_per_decibel(background)).astype(np.float32)
     if truth is not None:
         # Imported here because scikit-image is slow to load.
         from selfcompose.ultrasound.inversion.quality import quality
 
-        scores = quality(speed, truth, recording.background)
+        # The fitted speed of the water is never exactly the truth's, which its border shows.
+        border = np.concatenate([truth[[0, -1]].ravel(), truth[:, [0, -1]].ravel()])
+        scores = quality(
+            speed.astype(np.float32), truth, border[np.abs(border - background).argmin()]
+        )
+    report = make_report(stages, state, fault)
     return Inversion(
-        speed=speed,
+        speed=speed.astype(np.float32),
+        attenuation=attenuation,
         spacing=domain.spacing,
-        background=recording.background,
+        background=background,
         misfit=state.misfit,
         history=state.history,
-        dead=recording.dead,
-        corrections=recording.corrections,
+        dead=sorted(stages.recording.screened.failed),
+        corrections=report["corrections"],
+        report=report,
         quality=scores,
     )
 
 
-def _write(result: Inversion, path: Path, truth: Values | None, overwrite: bool) -> None:
+def _write(
+    result: Inversion, stages: Stages, path: Path, truth: Values | None, overwrite: bool
+) -> None:
     # Imported here because matplotlib is slow to load.
     from selfcompose.ultrasound.inversion.pictures import draw_inversion
 
-    # Either file may have appeared while the inversion ran.
+    # Any of the files may have appeared while the inversion ran.
     _require_free(path, overwrite)
     with open_writer(path, "speed", overwrite) as writer:
         writer.put("speed", result.speed)
+        if result.attenuation is not None:
+            writer.put("attenuation", result.attenuation)
         writer.note("spacing", result.spacing)
         writer.note("background", result.background)
-    draw_inversion(path.with_suffix(".png"), result.speed, result.spacing, result.history, truth)
+    picture, report = side_files(path)
+    write_text(report, json.dumps(result.report, indent=1))
+    images = (result.speed, result.attenuation, truth)
+    draw_inversion(picture, *images, result.history, result.report, stages.recording)

@@ -1,293 +1,251 @@
-"""From a scan as its file states it to data that can be inverted.
+"""From a scan, and perhaps one of water, to calibrated data that can be inverted."""
 
-Flaws that the data settle beyond doubt are mended and reported. Others are refused by name.
-"""
-
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import ceil, pi
+from functools import cached_property
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from selfcompose.core.errors import InputError, keyword
 from selfcompose.io.arrays import Values
-from selfcompose.io.reading import Collection
-from selfcompose.ultrasound.inversion.scan import Scan, read_scan
-from selfcompose.ultrasound.inversion.water_paths import WaterPaths, WaterSpeed, water_field
-from selfcompose.ultrasound.recordings import far_pairs
+from selfcompose.ultrasound.inversion.calibrating import Fit, WaterFit
+from selfcompose.ultrasound.inversion.scan import Scan
+from selfcompose.ultrasound.inversion.scanner import Gains, Pairs, Paths, Scanner, ratio
+from selfcompose.ultrasound.inversion.screening import Screened, screen
+from selfcompose.ultrasound.inversion.water_paths import COHERENT, WATER_SHARE, blank_share
+from selfcompose.ultrasound.waves.acoustics import WATER
 
-_MOST_WAVELENGTHS = 600
-"""Across the ring. More means wrong units: a ring of 220 mm spans 180 wavelengths at 1.25 MHz."""
-_WIDEST_GAP = 45
-"""In degrees: the widest arc of the ring that may be without elements.
+_LEAST_FLAW = {"before": 0.15, "with echoes": 0.03}
+"""The share of the data that flaws must make up in order to be fitted.
 
-On a simulated disc, a gap of 40° hardly changed the error, but one of 67° multiplied it by 7.
+Before any solve, the tissue's echoes can pass for flaws, so more is needed. Set by trial.
 """
-_BLANK = 1e-9
-"""Of a frequency's peak. Less is below the rounding of single precision, and so stands for zero."""
-_COHERENT = 0.5
-"""The least coherence of the shortest paths with waves in water.
-
-This is a choice between that of sound data, which is above 0.9 at 10 dB, and that of pure noise.
-"""
-_SILENT = 1e-3
-"""A channel with less than this share of the median power, or -30 dB, has failed. A choice."""
-_BETTER_NUMBERING = 0.7
-"""Another numbering of the sources is right if it leaves less than this share of the residual.
-
-This is a choice. A wrong numbering only adds to the residual, so any value well below 1 serves.
-"""
-_MOST_OFFSET = 4
-"""Numberings are tried up to this far off, so that a larger error is not taken for one of 1."""
-_SOURCES_TRIED = 32
-"""The numberings are compared on at most so many sources, to save time."""
+_LEAST_SPEED_CHANGE = {"before": 5.0, "with echoes": 1.0}
+"""In m/s, likewise: how far a flawless scanner's water must be from the guess to be fitted."""
+_MOST_WATER_SHARE = 0.35
+"""Of the paths. In a ring, longer ones come within 76 % of its radius, and may meet tissue."""
+_WORSE = 1.1
+"""A misfit that grows by this factor has done so by more than chance. A choice."""
+_UNLIKE = (0.35, 4.0)
+"""A channel is unlike the others if its residual exceeds this share of its data, and this many
+times the median share. A choice."""
+_CLEARLY_WATER = 0.85
+"""The coherence after calibration that makes up for one below `COHERENT` before it. A choice."""
+_MOST_WATER_MISFIT = 2.0
+"""In a scan of water, the relative residual on all paths over that on the outermost. A choice."""
 _MOST_BLANK = 0.01
-"""The share of the shortest paths that may hold only noise. A choice."""
-_CERTAIN = 15
-"""Standard errors by which the water's speed must be off for a refusal before any solve.
+"""The share of the water paths that may hold only noise. A choice."""
+_WATER_TOLERANCE = 1.0
+"""In m/s. The image is off by about as much as the water's speed, so a smaller error is accepted.
 
-Echoes from a disc that filled 80 % of the ring's width biased the fit by 7 standard errors. Smaller
-differences are therefore judged in `diagnosis`, once the echoes are known.
+This is a choice: it is below the error of an image from ideal data.
 """
+_BEYOND_ECHOES = 10.0
+"""In m/s. Echoes cannot bias the water's speed so far, so this is refused before any solve."""
+_STANDARD_ERRORS = 4
+"""By which a fitted speed must differ. Noise alone reaches it in under one scan in ten thousand."""
+_MOST_SCALING = 0.04
+"""The share by which the ring may be scaled to suit a speed that the user gave. A choice."""
 
 
 @dataclass(frozen=True, eq=False)
 class Recording:
-    """The data to fit, and what is known of the scanner."""
+    """The data to fit, and what is known of the scanner before any solve."""
 
-    data: Values
-    """Complex and finite, by (frequency, source, element), with a peak of 1 at each frequency."""
-    frequencies: Values
-    """In Hz, rising."""
-    elements: Values
-    """Positions in metres, by (element, axis)."""
-    sources: Values
-    """For each source, the number of its element, from 0."""
-    background: float
-    """The water's speed in m/s."""
-    used: Values
-    """Booleans by (source, element): the pairs that are measured, far enough apart, and alive."""
-    water: Values
-    """What the elements would record with no tissue, at the amplitudes of the sources."""
-    dead: list[int]
-    """The elements that are left out, whether named by the user or found to have failed."""
-    water_paths: Values
-    """Booleans by (source, element): the shortest of the pairs in use, which miss the tissue."""
-    water_speed: WaterSpeed
-    """As fitted on those paths."""
-    corrections: list[str]
-    """A sentence for each flaw that was mended."""
+    screened: Screened
+    scanner: Scanner
+    gains: Gains
+    """By frequency."""
+    water_pairs: Pairs
+    """The outermost of the pairs in use, which are taken to miss the tissue."""
+    claimed_speed: float | None
+    """The water's speed that the file states, if the data are to be held to it."""
+
+    @property
+    def data(self) -> Values:
+        return self.screened.data
+
+    @property
+    def frequencies(self) -> Values:
+        return self.scanner.frequencies
+
+    @cached_property
+    def pairs(self) -> Pairs:
+        """Those in use."""
+        return Pairs(self.screened.used)
+
+    def pairs_around(self, support: Values) -> Pairs:
+        """The water pairs, and for a flawed scanner others that pass by these points of tissue."""
+        layout, sources = self.scanner.layout, self.scanner.sources
+        if self.scanner.calibration.found_from == "nothing":
+            return self.water_pairs
+        outer = layout.outermost(sources, self.pairs.mask, _MOST_WATER_SHARE)
+        return Pairs(self.water_pairs.mask | (outer & layout.passing_by(sources, support)))
+
+    def recalibrated(self, scanner: Scanner, pairs: Pairs, echoes: Values) -> Scanner:
+        """Calibrate again on pairs that miss the tissue, now that its `echoes` there are known."""
+        water = WaterFit(pairs, self.data[:, pairs.mask], self.gains.receivers, echoes)
+        if (
+            water.evaluate(scanner).misfit
+            > _WORSE * replace(water, echoes=None).evaluate(scanner).misfit
+        ):
+            # These echoes are worse than none, so the image is still wrong.
+            return scanner
+        return _calibrated(water, scanner, self.screened.guess, "with echoes").scanner
+
+    def wrong_water(self, scanner: Scanner, least: float = _WATER_TOLERANCE) -> str | None:
+        """A message, if the file's speed of the water and its size of the ring disagree."""
+        stated, fitted = self.claimed_speed, scanner.calibration.speed
+        error = scanner.calibration.speed_error
+        if not stated or abs(fitted - stated) <= max(least, _STANDARD_ERRORS * error):
+            return None
+        return (
+            "the water's speed does not agree with the ring's radius. Either the water has "
+            f"{fitted:.1f} ± {error:.1f} m/s and not {stated:g}: then give "
+            f"{keyword('background', round(fitted, 1))}. Or the ring has another size: then "
+            f"multiply 'elements' by {stated / fitted:.4f}, or insist on "
+            f"{keyword('background', stated)}. The data cannot tell which"
+        )
 
 
-def amplitudes(data: Values, model: Values, used: Values) -> Values:
-    """The complex factor of each source that fits `model` to `data` best on the pairs `used`.
-
-    This is the source estimation of Pratt (1999). The last axis, of the elements, is kept with
-    length 1, so that the result multiplies the model.
-    """
-    power = np.sum(used * np.abs(model) ** 2, axis=-1, keepdims=True)
-    product = np.sum(used * model.conj() * data, axis=-1, keepdims=True)
-    return np.asarray(product / np.where(power > 0, power, 1))
-
-
-def ring_centre(elements: Values) -> Values:
-    """The centre of the circle that fits the elements best (Kåsa, 1976), even if it has a gap."""
-    mean = elements.mean(axis=0)
-    squares = np.sum((elements - mean) ** 2, axis=1)
-    return np.asarray(mean + np.linalg.lstsq(2 * (elements - mean), squares, rcond=1e-3)[0])
-
-
-def read_recording(
-    file: Collection, mute: float, dead: Sequence[int], background: float | None = None
+def prepare_recording(
+    scan: Scan,
+    mute: float,
+    dead: Sequence[int] = (),
+    water: Scan | None = None,
+    background: float | None = None,
 ) -> Recording:
-    """Read a scan, choose the pairs to use, and check them against waves in water.
+    """Screen a scan, and calibrate its scanner.
 
     Args:
-        file: The scan's datasets.
+        scan: The scan of the tissue.
         mute: Pairs nearer than this, in metres, are left out.
         dead: Elements to leave out.
-        background: The water's speed in m/s, if it is not the one in the file.
+        water: A scan of water alone, by the same scanner and at the same frequencies.
+        background: The water's speed in m/s, if the user vouches for it.
     """
-    scan, corrections = read_scan(file, background), []
-    if not all(0 <= element < len(scan.elements) for element in dead):
-        raise InputError(f"{keyword('dead')} must name elements from 0 to {len(scan.elements) - 1}")
-    data, present = _clean_data(scan)
-    frequencies = np.sort(scan.frequencies)
-    _require_plausible_size(scan, mute)
+    screened = screen(scan, mute, dead)
+    scanner, count = screened.scanner, len(scan.frequencies)
+    expected = Gains(*(np.ones((count, size), complex) for size in screened.used.shape))
+    if water:
+        screened, known = _from_water(screened, screen(water, mute, dead))
+        expected = known.gains
+        # The water may have warmed since. Its speed is fitted again, from the better first guess.
+        tried = [known.scanner, known.scanner.changed(speed=scanner.calibration.speed)]
+        scanner = max(tried, key=lambda s: replace(screened, scanner=s).water_paths().coherence)
+    screened, pairs, fit = _fit_outermost(screened, scanner, expected.receivers, WATER_SHARE)
 
-    def water_paths(sources: Values, rows: slice = slice(None)) -> WaterPaths:
-        used = (_wanted_pairs(scan, sources, mute, dead) & present)[rows]
-        distances = cdist(scan.elements[sources[rows]], scan.elements)
-        return WaterPaths(data[:, rows], frequencies, distances, scan.background, used)
-
-    first = _first_source_number(scan, water_paths, dead)
-    if first:
-        corrections.append("'sources' was numbered from 1, so 1 was subtracted")
-    sources = scan.sources - first
-    wanted, paths = _wanted_pairs(scan, sources, mute, dead), water_paths(sources)
-    scan.require_finite(wanted)
-    if not paths.used.any():
-        raise InputError(
-            f"{scan.origin}: no pair of live elements {mute:.3g} m apart holds a measurement "
-            f"other than zero; check 'data', 'measured', {keyword('dead')} and {keyword('mute')}"
-        )
-    _require_surrounding(scan, sources, paths.used)
-    _require_like_water(scan.origin, paths)
-
-    water = water_field(paths.distances, frequencies, scan.background)
-    senders, receivers = _failed_channels(paths, amplitudes(data, water, paths.pairs), present)
-    senders, receivers = senders & wanted.any(axis=1), receivers & wanted.any(axis=0)
-    alive = ~senders[:, None] & ~receivers
-    if blank := np.sum(wanted & alive & ~present):
-        corrections.append(f"{blank:,} pairs held zero or a fill value, and were left out")
-    if (paths.used & ~alive).any():
-        _require_surrounding(scan, sources, paths.used & alive)
-        paths = replace(paths, used=paths.used & alive)
-
-    gains, water_speed = amplitudes(data, water, paths.pairs), paths.fit_speed()
-    if water_speed.differs(_CERTAIN):
-        raise InputError(f"{scan.origin}: {water_speed.explanation()}")
-    if paths.blank_share(gains) > _MOST_BLANK:
-        raise InputError(
-            f"{scan.origin}: some pairs hold only noise, or values near zero, where water carries "
-            "a strong wave. Mark unmeasured pairs false in a dataset 'measured' (source, element)"
-        )
-    return Recording(
-        data=data,
-        frequencies=frequencies,
-        elements=scan.elements,
-        sources=sources,
-        background=scan.background,
-        used=paths.used,
-        water=gains * water,
-        dead=sorted({*dead, *sources[senders].tolist(), *np.flatnonzero(receivers).tolist()}),
-        water_paths=paths.pairs,
-        water_speed=water_speed,
-        corrections=corrections,
+    # In a real scanner's file, 1500 m/s is only the customary figure and not a measurement.
+    is_real = scan.from_traces or fit.scanner.calibration.found_from != "nothing"
+    is_customary = is_real and scan.stated_speed == WATER
+    claimed = None if background or is_customary else scan.stated_speed
+    recording = Recording(
+        screened,
+        replace(fit.scanner, known_speed=background or claimed),
+        Gains(_completed(fit.gains.senders, expected.senders), fit.gains.receivers),
+        pairs,
+        claimed,
     )
-
-
-def _clean_data(scan: Scan) -> tuple[Values, Values]:
-    """The data as `Recording` holds them, and the pairs at which they are real measurements."""
-    data = scan.data[np.argsort(scan.frequencies)]
-    valid = scan.measured & np.isfinite(data).all(axis=0)
-    if np.ptp(scan.frequencies):
-        # No wave has the very same value at every frequency, so that is a fill value.
-        valid &= (data != data[0]).any(axis=0)
-    data[~valid & (data != 0)] = 0
-    peaks = np.abs(data).max(axis=(1, 2), keepdims=True)
-    if peaks.any() and not peaks.all():
+    if fault := recording.wrong_water(fit.scanner, _BEYOND_ECHOES):
+        raise InputError(f"{scan.origin}: {fault}")
+    if abs(recording.scanner.scale - 1) > _MOST_SCALING:
         raise InputError(
-            f"{scan.origin}: 'data' must be other than zero at each frequency, but is all zero at "
-            f"{np.sort(scan.frequencies)[peaks.argmin()]:g} Hz"
+            f"{scan.origin}: the water's speed does not agree with the ring's radius: in a ring of "
+            f"the stated size it is {fit.scanner.calibration.speed:.0f} m/s, which is too far from "
+            f"{keyword('background', background)}"
         )
-    data /= np.where(peaks > 0, peaks, 1)
-    blank = np.abs(data) < _BLANK
-    # A source that is blank at one whole frequency does no harm, as its amplitude there is 0.
-    holes = (blank & ~blank.all(axis=2, keepdims=True)).any(axis=0)
-    somewhere = ~blank.all(axis=0)
-    if np.sum(somewhere & holes) > np.sum(somewhere & ~holes):
-        raise InputError(
-            f"{scan.origin}: most pairs are zero at some frequencies but not at others. A pair is "
-            "used only if it was measured at all of them, so leave out the incomplete frequencies"
-        )
-    return data, somewhere & ~holes
+    return recording
 
 
-def _wanted_pairs(scan: Scan, sources: Values, mute: float, dead: Sequence[int]) -> Values:
-    """The pairs that neither the file nor the user has excluded."""
-    alive = ~np.isin(range(len(scan.elements)), dead)
-    return scan.measured & far_pairs(scan.elements, sources, mute) & alive[sources, None] & alive
+def _calibrated(water: WaterFit, scanner: Scanner, guess: float, stage: str) -> Fit:
+    """Leave a flawless scanner exactly as it is, unless the data clearly ask for a change."""
+    if scanner.calibration.found_from != "nothing":
+        return water.fit(scanner)
+    fit = water.fit_flaws_if_any(scanner, _LEAST_FLAW[stage])
+    found = fit.scanner.calibration
+    least = max(_LEAST_SPEED_CHANGE[stage], (_STANDARD_ERRORS - 1) * found.speed_error)
+    if found.found_from == "nothing" and abs(found.speed - guess) < least:
+        return water.evaluate(scanner.changed(speed=guess, speed_error=found.speed_error))
+    return fit
 
 
-def _require_plausible_size(scan: Scan, mute: float) -> None:
-    width = cdist(scan.elements, scan.elements).max()
-    if width < mute:
-        raise InputError(
-            f"{scan.origin}: no two elements are {mute:.3g} m apart (the farthest are "
-            f"{width:.3g} m); give 'elements' in metres, or a lower {keyword('mute')}"
-        )
-    span = width * scan.frequencies.max() / scan.background
-    if span > _MOST_WAVELENGTHS:
-        raise InputError(
-            f"{scan.origin}: the elements span {span:.0f} wavelengths, which is not plausible; "
-            "give 'elements' in metres, 'frequencies' in Hz and 'background' in m/s"
-        )
-
-
-def _first_source_number(
-    scan: Scan, water_paths: Callable[[Values, slice], WaterPaths], dead: Sequence[int]
-) -> int:
-    """Whether 'sources' counts from 0 or from 1, by which numbering fits the shortest paths.
-
-    `water_paths` gives those paths for a numbering, and for a slice of the sources.
-    """
-    count, rows = len(scan.elements), slice(None, None, ceil(len(scan.sources) / _SOURCES_TRIED))
-    residuals = {}
-    for offset in range(-_MOST_OFFSET, _MOST_OFFSET + 1):
-        paths = water_paths((scan.sources - offset) % count, rows)
-        residuals[offset] = 1 - paths.typical_coherence() ** 2 if paths.used.any() else 1.0
-    best = min(residuals, key=residuals.__getitem__)
-    is_clear = residuals[best] < min(_BETTER_NUMBERING * residuals[0], 1 - _COHERENT**2)
-    # With only one path from each source, every numbering fits to within rounding.
-    if not is_clear or residuals[0] < 1e-6:
-        if scan.sources.max() == count:
+def _fit_outermost(
+    screened: Screened, scanner: Scanner, receivers: Values, share: float
+) -> tuple[Screened, Pairs, Fit]:
+    """Calibrate on a share of the paths, leaving out channels that no calibration explains."""
+    before = screened.water_paths().coherence
+    for is_last in (False, True):
+        pairs = Pairs(scanner.layout.outermost(scanner.sources, screened.used, share))
+        water = WaterFit(pairs, screened.data[:, pairs.mask], receivers)
+        fit = _calibrated(water, scanner, screened.guess, "before")
+        if before <= COHERENT and not 1 - fit.misfit > _CLEARLY_WATER**2:
             raise InputError(
-                f"{scan.origin}: 'sources' must be whole, from 0 to {count - 1}; "
-                "if they are numbered from 1, subtract 1"
+                f"{screened.origin}: the outermost paths are unlike waves in water (coherence "
+                f"{before:.2f}); check that 'elements' is in metres and in the data's order, that "
+                "'sources' counts from 0, that 'frequencies' is in Hz, that 'background' is the "
+                "water's speed, and that the tissue stays clear of the elements"
             )
-        return 0
-    if best != 1 or scan.sources.min() < 1:
+        senders, listeners = _unlike_the_others(water, fit)
+        if is_last or not (senders.any() or listeners.any()):
+            break
+        screened = screened.without(senders, listeners, "unlike waves in water")
+        screened.require_coverage()
+    if blank_share(water.data, fit.model, Paths(scanner, pairs).groups) > _MOST_BLANK:
         raise InputError(
-            f"{scan.origin}: 'sources' does not match the data, which fit better with {-best:+d} "
-            "added to each. A source is the number of its element, counted from 0"
+            f"{screened.origin}: some pairs hold only noise, or values near zero, where water "
+            "carries a strong wave. Mark unmeasured pairs false in a dataset 'measured' (source, "
+            "element)"
         )
-    if dead:
-        raise InputError(
-            f"{scan.origin}: 'sources' is numbered from 1, so it is unclear how {keyword('dead')} "
-            "is numbered. Number both from 0"
-        )
-    return 1
+    return screened, pairs, fit
 
 
-def _require_surrounding(scan: Scan, sources: Values, used: Values) -> None:
-    """Refuse a geometry that does not see the tissue from all sides."""
-    in_use = used.any(axis=0)
-    in_use[sources[used.any(axis=1)]] = True
-    positions = scan.elements[in_use]
-    angles = np.sort(np.arctan2(*(positions - ring_centre(positions)).T))
-    gap = np.degrees(np.diff(angles, append=angles[0] + 2 * pi).max())
-    if round(gap) > _WIDEST_GAP:
-        raise InputError(
-            f"{scan.origin}: the geometry must be a ring of elements around the tissue, but the "
-            f"elements in use leave a gap of {gap:.0f}° as seen from their centre (the limit is "
-            f"{_WIDEST_GAP}°). A linear array, half a ring or another open arc cannot be imaged"
-        )
-
-
-def _require_like_water(origin: str, paths: WaterPaths) -> None:
-    direct = paths.typical_coherence()
-    if replace(paths, data=paths.data.conj()).typical_coherence() > max(direct, _COHERENT):
-        raise InputError(
-            f"{origin}: these data have the opposite time convention, exp(+iωt): their water "
-            "paths match incoming waves. Take the complex conjugate of 'data'"
-        )
-    if not direct > _COHERENT:
-        raise InputError(
-            f"{origin}: the shortest paths are unlike waves in water (coherence {direct:.2f}); "
-            "check that 'elements' is in metres and in the data's order, that 'sources' counts "
-            "from 0, that 'frequencies' is in Hz, and that 'background' is the water's speed"
-        )
-
-
-def _failed_channels(paths: WaterPaths, gains: Values, present: Values) -> tuple[Values, Values]:
-    """Booleans for the sources and for the elements that are silent, or that give only noise."""
-    power = present * np.mean(np.abs(paths.data) ** 2, axis=0)
-    failed = []
+def _unlike_the_others(water: WaterFit, fit: Fit) -> tuple[Values, Values]:
+    """Booleans for the sources and the elements that fit far worse than the rest."""
+    squares = np.abs([water.data - fit.model, water.data]) ** 2 / fit.noise[:, None]
+    found = []
     for others in (1, 0):
-        mean_power = power.sum(axis=others) / present.sum(axis=others).clip(min=1)
-        silent = mean_power < _SILENT * np.median(mean_power[mean_power > 0])
-        coherence = paths.coherence((0, 1 + others), gains)
-        failed.append(silent | (coherence < _COHERENT * np.nanmedian(coherence)))
-    return failed[0], failed[1]
+        residual, whole = (water.pairs.matrix(x).sum(axis=others) for x in squares.sum(axis=1))
+        shares = ratio(residual, whole) ** 0.5
+        found.append(shares > max(_UNLIKE[0], _UNLIKE[1] * np.median(shares[whole > 0])))
+    return found[0], found[1]
+
+
+def _from_water(screened: Screened, water: Screened) -> tuple[Screened, Fit]:
+    """Calibrate on all the paths of a scan of water. Its gains are then put in the scan's order."""
+    ours, theirs = screened.scanner, water.scanner
+    stated = ours.layout.elements, theirs.layout.elements
+    if stated[0].shape != stated[1].shape or not np.allclose(*stated, atol=1e-6):
+        raise InputError(
+            f"{water.origin} states other positions of the elements than {screened.origin}; a scan "
+            "of water must come from the same scanner"
+        )
+    ones = np.ones((len(theirs.frequencies), len(stated[0])), complex)
+    water, pairs, fit = _fit_outermost(water, theirs.changed(found_from="the scan"), ones, 1.0)
+    outer = theirs.layout.outermost(theirs.sources, water.used, WATER_SHARE)
+    near = WaterFit(Pairs(outer), water.data[:, outer], ones).fit(fit.scanner)
+    if fit.misfit > _MOST_WATER_MISFIT**2 * near.misfit + _LEAST_FLAW["before"] ** 2:
+        raise InputError(
+            f"{water.origin} is not a scan of water alone: {fit.misfit**0.5:.0%} of its data are "
+            f"unlike waves in water. Check the file that is given as {keyword('water')}"
+        )
+    # A channel that failed in water has no calibration.
+    sending = dict(zip(theirs.sources.tolist(), fit.gains.senders.T, strict=True))
+    senders = np.array([sending.get(source, ones[:, 0]) for source in ours.sources.tolist()]).T
+    lost = np.isin(range(len(stated[0])), list(water.failed))
+    screened = screened.without(
+        lost[ours.sources] & ~senders.any(axis=0),
+        lost & ~pairs.mask.any(axis=0),
+        "failed in the scan of water",
+    )
+    screened.require_coverage()
+    scanner = replace(fit.scanner.changed(found_from="water"), sources=ours.sources)
+    return screened, fit._replace(scanner=scanner, gains=Gains(senders, fit.gains.receivers))
+
+
+def _completed(senders: Values, expected: Values) -> Values:
+    """Give a sender with no water path its expected gain, scaled as the others are."""
+    known = (senders != 0) & (expected != 0)
+    product = np.sum(known * senders * expected.conj(), axis=1, keepdims=True)
+    powers = [np.sum(known * np.abs(x) ** 2, axis=1, keepdims=True) for x in (senders, expected)]
+    factor = ratio(powers[0], powers[1]) ** 0.5 * np.exp(1j * np.angle(product))
+    return np.where(senders.any(axis=0), senders, factor * expected)

@@ -10,6 +10,8 @@ from torch import Tensor
 from selfcompose.io.checkpoint import read_tensors, write_tensors
 from selfcompose.ultrasound.inversion.descent import FrequencyFit
 from selfcompose.ultrasound.inversion.domain import Block
+from selfcompose.ultrasound.inversion.relations import Relations
+from selfcompose.ultrasound.inversion.scanner import Calibration
 
 
 class State(BaseModel):
@@ -20,7 +22,11 @@ class State(BaseModel):
     block: Block
     """The rectangle around the support, on which the tensors lie."""
     tensors: dict[str, Tensor] = Field(exclude=True)
-    """`window` and those of `Descent`, with the image `before` this sweep and after the `best`."""
+    """Those of `Descent`; the image and the loss `before` this sweep and after the `best`; and the
+    `senders`, `receivers`, `echoes` and `by_element` of each frequency's last `Evaluation`."""
+    calibration: Calibration | None = None
+    """The scanner's, once it has changed from the recording's."""
+    relations: Relations = Field(default_factory=Relations)
     stage: Literal["locating", "sweeping", "checking", "finished"] = "locating"
     """`Stages` explains each."""
     step: int = 0
@@ -31,6 +37,8 @@ class State(BaseModel):
     """The frequency in Hz and the misfit of every step."""
     changes: list[float] = []
     """How far each sweep moved the image, over the change at which the sweeps stop."""
+    streak_level: float | None = None
+    """If cycles may be skipped, the contrast above which that is taken to have happened."""
     widened: bool = False
     """Whether the support proved too small, and became the whole ring."""
     done: float = 0.0

@@ -11,17 +11,23 @@ from torch import Tensor
 
 _ITERATIONS = 30
 """Set by trial. Few are needed, since each call starts from the last call's result."""
-_TYPICAL_DIFFERENCE = 0.01
-"""Of the contrast between neighbouring points, and about 7 m/s. Set by trial.
 
-It sets ADMM's penalty, and so how fast the iteration converges, but not what it converges to.
-"""
+
+def differences(image: Tensor) -> Tensor:
+    """∇m, of shape (2, row, column)."""
+    return torch.stack([image.roll(-1, axis) - image for axis in (0, 1)])
 
 
 def minimise(
-    curvature: Tensor, linear: Tensor, weight: float, image: Tensor, dual: Tensor
+    curvature: Tensor,
+    linear: Tensor,
+    weight: float,
+    image: Tensor,
+    dual: Tensor,
+    typical: float,
+    shares: Tensor | float = 1.0,
 ) -> tuple[Tensor, Tensor]:
-    """Minimise ½ m·Cm - b·m + weight Σ|∇m| over the periodic image m.
+    """Minimise ½ m·Cm - b·m + weight Σ shares |∇m| over the periodic image m.
 
     Args:
         curvature: C, as a multiplier of the image's real FFT.
@@ -29,6 +35,9 @@ def minimise(
         weight: Of the total variation; 0 turns it off.
         image: Where to start, of shape (row, column).
         dual: The scaled dual variable of ∇m to start from, of shape (2, row, column).
+        typical: A usual difference between neighbouring points. It sets ADMM's penalty, and so how
+            fast the iteration converges, but not what it converges to.
+        shares: Of the weight, at each point.
 
     Returns:
         The new image, and the new dual variable.
@@ -37,12 +46,12 @@ def minimise(
         return torch.fft.irfft2(linear / curvature, image.shape), dual
     rows, columns = torch.fft.fftfreq(len(image)), torch.fft.rfftfreq(image.shape[1])
     laplacian = 4 * ((pi * rows).sin()[:, None] ** 2 + (pi * columns).sin() ** 2)
-    penalty = weight / _TYPICAL_DIFFERENCE
+    penalty = weight / typical
     inverse = 1 / (curvature + penalty * laplacian)
     for _ in range(_ITERATIONS):
-        shifted = torch.stack([image.roll(-1, axis) - image for axis in (0, 1)]) + dual
+        shifted = differences(image) + dual
         # The new dual is `shifted` projected onto a disc, and the shrunken gradient is the rest.
-        dual = shifted / (torch.hypot(*shifted) / _TYPICAL_DIFFERENCE).clamp(min=1)
+        dual = shifted / (torch.hypot(*shifted) / (typical * shares)).clamp(min=1)
         # The image's gradient is drawn towards the shrunken gradient less the dual.
         target = shifted - 2 * dual
         adjoint = sum(part.roll(1, axis) - part for axis, part in enumerate(target))

@@ -1,38 +1,49 @@
-"""What the shortest paths tell about a scanner.
+"""First checks on a scan, from the paths that pass farthest from the centre.
 
-The shortest paths between elements run along the ring and miss the tissue. There each source must
-have recorded the field of a point source in water, times one unknown amplitude. Comparing the two
-checks the stated geometry, the time convention and the water's speed, with no solve.
+Those paths miss the tissue. There each source must have recorded about the field of a point source
+in water, times one unknown amplitude. Comparing the two checks the stated geometry, the numbering
+and the time convention, before any calibration and with no solve.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from math import inf, pi
-from typing import NamedTuple
+from math import ceil
 
 import numpy as np
 
-from selfcompose.core.errors import keyword
+from selfcompose.core.errors import InputError, keyword
 from selfcompose.io.arrays import Values
-from selfcompose.ultrasound.waves.sources import green
+from selfcompose.ultrasound.inversion.scan import Scan
+from selfcompose.ultrasound.inversion.scanner import Pairs, Paths, Scanner, ratio
 
-_WATER_SHARE = 0.2
-"""The share of the paths, shortest first, that is taken to miss the tissue.
+WATER_SHARE = 0.2
+"""The share of the paths, outermost first, that is taken to miss the tissue.
 
 In the default ring these paths stay outside 88 % of the radius.
 """
-_LENGTH_GROUPS = 8
-"""Paths of about one length share the same echo from the skin, so they are judged in groups.
+COHERENT = 0.5
+"""The least coherence of those paths with waves in water.
 
-Set by trial: each group must hold many paths, even in a ring of 32 elements.
+This is a choice between that of sound data, which is above 0.9 at 10 dB, and that of pure noise.
 """
-_NEWTON_STEPS = 6
-"""Of the fit of the water's speed. Errors of a few per cent need about four."""
-_WATER_TOLERANCE = 1.0
-"""In m/s. The image is off by about as much as the water's speed, so a smaller error is accepted.
+_LOW_FREQUENCIES = 3
+"""Only so many of the lowest are compared, since a scanner's flaws grow with the frequency."""
+_SPEEDS_TRIED = np.linspace(0.94, 1.06, 25)
+"""Times the stated speed. From 1500 m/s they span water from freezing to well past 50 °C."""
+_BETTER_SPEED = 1.02
+"""Another speed replaces the stated one if it raises the coherence by this factor. A choice."""
+_BETTER_NUMBERING = 0.7
+"""Another numbering of the sources is right if it leaves less than this share of the residual.
 
-This is a choice: it is below the error of an image from ideal data.
+This is a choice. A wrong numbering only adds to the residual, so any value well below 1 serves.
 """
+_MOST_OFFSET = 4
+"""Numberings are tried up to this far off, so that a larger error is not taken for one of 1."""
+_SOURCES_TRIED = 32
+"""The numberings are compared on at most so many sources, to save time."""
+_GAIN_ROUNDS = 20
+"""Of the rough fit of the gains, by which incoherent channels are found."""
 _FAINT = 0.3
 """A path with less than this share of the usual amplitude holds no wave.
 
@@ -40,134 +51,117 @@ This is a choice: gains that vary by 3 dB at both ends of a path still leave a h
 """
 
 
-def water_field(distances: Values, frequencies: Values, background: float) -> Values:
-    """The field of a unit point source in water, with a first axis for the frequencies."""
-    return green(np.multiply.outer(2 * pi * frequencies / background, distances), 1.0, 2)
-
-
-class WaterSpeed(NamedTuple):
-    """The water's speed in m/s, as stated and as fitted to the phases of the shortest paths."""
-
-    stated: float
-    fitted: float
-    standard_error: float
-
-    def differs(self, standard_errors: float) -> bool:
-        """Whether the two differ by enough to matter, and by so many standard errors."""
-        least = max(_WATER_TOLERANCE, standard_errors * self.standard_error)
-        return abs(self.fitted - self.stated) > least
-
-    def explanation(self) -> str:
-        """Scaling all lengths and all speeds alike leaves the data as they are.
-
-        So no data can tell a wrong speed from a wrong radius, and the user has to.
-        """
-        return (
-            "the water's speed does not agree with the ring's radius. Either the water has "
-            f"{self.fitted:.1f} ± {self.standard_error:.1f} m/s and not {self.stated:g}: then give "
-            f"{keyword('background', round(self.fitted, 1))}. Or the ring has another size: then "
-            f"multiply 'elements' by {self.stated / self.fitted:.4f}. The data cannot tell which"
-        )
-
-
 @dataclass(frozen=True, eq=False)
 class WaterPaths:
-    """The shortest of the pairs `used`, compared with waves in water."""
+    """Some pairs at the lowest frequencies, compared with waves in water."""
 
+    scanner: Scanner
+    pairs: Pairs
     data: Values
-    """By (frequency, source, element)."""
-    frequencies: Values
-    distances: Values
-    """In metres, by (source, element)."""
-    background: float
-    used: Values
-    """Booleans by (source, element)."""
+    """By (frequency, pair)."""
 
-    @cached_property
-    def pairs(self) -> Values:
-        """Booleans by (source, element), which mark the shortest paths."""
-        return self.used & (self.distances <= np.quantile(self.distances[self.used], _WATER_SHARE))
-
-    def coherence(self, axis: int | tuple[int, ...], gains: Values | float = 1.0) -> Values:
-        """The modulus of the correlation of the data with waves in water, summed over `axis`.
-
-        It runs from 0 to 1, and is NaN where there is no path. `gains` multiply the waves.
-        """
-        water = gains * self._water
-        product = np.abs(np.sum(water.conj() * self.data, axis))
-        norms = (np.sum(self.pairs * np.abs(x) ** 2, axis) ** 0.5 for x in (water, self.data))
-        with np.errstate(invalid="ignore"):
-            return product / next(norms) / next(norms)
-
-    def typical_coherence(self) -> float:
-        """The median over sources and frequencies, which a few failed channels do not move."""
-        values = self.coherence(axis=-1)
-        values = values[np.isfinite(values)]
-        return float(np.median(values)) if values.size else 0.0
-
-    def fit_speed(self) -> WaterSpeed:
-        """Fit the water's speed, and one amplitude for each source, by least squares.
-
-        If the slowness is too low by a share ε, a wave's phase exceeds that of the model by ε k d,
-        for the wavenumber k and the path's length d. The amplitude takes up the mean of that over a
-        source's paths, so only the variation with d counts.
-        """
-        lengths = self.distances[self.pairs]
-        phases = np.multiply.outer(2 * pi * self.frequencies / self.background, lengths)
-        products = self.data[:, self.pairs] * self._water[:, self.pairs].conj()
-        power = np.abs(self._water[:, self.pairs]) ** 2
-        phases -= self._sum_by_source(power * phases) / self._sum_by_source(power)
-        share = 0.0
-        for _ in range(_NEWTON_STEPS):
-            turned = products * np.exp(-1j * share * phases)
-            gains = self._sum_by_source(turned) / self._sum_by_source(power)
-            slopes = (turned * gains.conj()).imag * phases
-            curvature = np.sum(np.abs(gains) ** 2 * power * phases**2)
-            if curvature < 1e-6 * np.sum(np.abs(gains) ** 2 * power):
-                # All the paths of each source have one length, so they say nothing.
-                return WaterSpeed(self.background, self.background, inf)
-            share += slopes.sum() / curvature
-        # Noise is independent from path to path, but echoes are not. So take the larger of the two
-        # sandwich estimates of the variance: by path, and by group (Liang and Zeger, 1986).
-        by_group = np.array([np.bincount(self._groups, row) for row in slopes])
-        spread = max(np.linalg.norm(slopes), np.linalg.norm(by_group)) / curvature
-        fitted = self.background / (1 + share)
-        return WaterSpeed(self.background, float(fitted), float(spread * self.background))
-
-    def blank_share(self, gains: Values) -> float:
-        """The share of the paths that hold no wave, beyond those that noise makes look so.
-
-        `gains` are the sources' amplitudes, by (frequency, source, 1).
-        """
-        water = (gains * self._water)[:, self.pairs]
-        strength = np.sum(water.conj() * self.data[:, self.pairs], axis=0).real
-        strength /= np.sum(np.abs(water) ** 2, axis=0).clip(min=np.finfo(float).tiny)
-        # Elements are less sensitive at a slant, so compare each path with those of its length.
-        for group in np.unique(self._groups):
-            strength[self._groups == group] /= np.median(strength[self._groups == group]) or 1
-        # Noise makes as many paths too strong as too weak.
-        weak, strong = np.sum(strength < _FAINT), np.sum(strength > 2 - _FAINT)
-        return float(max(0, weak - strong - 3 * np.sqrt(weak + strong)) / len(strength))
+    @classmethod
+    def outermost(cls, scanner: Scanner, data: Values, used: Values) -> WaterPaths:
+        """`data` are by (frequency, source, element), and `used` by the last two."""
+        pairs = Pairs(scanner.layout.outermost(scanner.sources, used, WATER_SHARE))
+        return cls(scanner, pairs, data[:_LOW_FREQUENCIES, pairs.mask])
 
     @cached_property
     def _water(self) -> Values:
-        """Waves in water on the shortest paths, and zero on all others."""
-        water = np.zeros_like(self.data)
-        lengths = self.distances[self.pairs]
-        water[:, self.pairs] = water_field(lengths, self.frequencies, self.background)
-        return water
+        paths = Paths(self.scanner, self.pairs)
+        return np.array([paths.water(number) for number in range(len(self.data))])
 
     @cached_property
-    def _groups(self) -> Values:
-        """For each path, the number of its group of like length."""
-        lengths = self.distances[self.pairs]
-        return np.digitize(
-            lengths, np.linspace(0.999 * lengths.min(), lengths.max(), _LENGTH_GROUPS, False)
-        )
+    def coherence(self) -> float:
+        """The modulus of the correlation of one source's data with waves in water, from 0 to 1.
 
-    def _sum_by_source(self, values: Values) -> Values:
-        """Replace each value, by (frequency, path), with the sum over the paths of its source."""
-        counts = self.pairs.sum(axis=1)
-        counts = counts[counts > 0]
-        sums = np.add.reduceat(values, np.cumsum(counts) - counts, axis=1)
-        return np.repeat(sums, counts, axis=1)
+        It is the median over sources and frequencies, which a few failed channels do not move.
+        """
+        sums = [
+            [self.pairs.matrix(row).sum(axis=1) for row in x.conj() * y]
+            for x, y in [(self._water, self.data), (self._water,) * 2, (self.data,) * 2]
+        ]
+        norms = np.abs(np.multiply(sums[1], sums[2])) ** 0.5
+        return float(np.median(np.abs(sums[0])[norms > 0] / norms[norms > 0])) if norms.any() else 0
+
+    def at_best_speed(self) -> WaterPaths:
+        """With a rough speed of the water, from which a fit can start."""
+        speeds = self.scanner.calibration.speed * _SPEEDS_TRIED
+        tried = (replace(self, scanner=self.scanner.changed(speed=c)) for c in speeds.tolist())
+        best = max(tried, key=lambda paths: paths.coherence)
+        return best if best.coherence > max(_BETTER_SPEED * self.coherence, COHERENT) else self
+
+    def require_our_time_convention(self, origin: str) -> None:
+        if replace(self, data=self.data.conj()).at_best_speed().coherence > max(
+            _BETTER_SPEED * self.coherence, COHERENT
+        ):
+            raise InputError(
+                f"{origin}: these data have the opposite time convention, exp(+iωt): their water "
+                "paths match incoming waves. Take the complex conjugate of 'data'"
+            )
+
+    def incoherent_channels(self) -> tuple[Values, Values]:
+        """Booleans for the sources and for the elements whose phases are unlike those in water.
+
+        Amplitudes are set aside, so that one loud channel of noise cannot sway the fit.
+        """
+        data, water = (ratio(x, np.abs(x)) for x in (self.data, self._water))
+        ones, agreement = np.ones(self.pairs.mask.shape[1], complex), np.zeros(len(self.pairs))
+        for found, expected in zip(data, water, strict=True):
+            gains = self.pairs.fit_gains(found, expected, ones, 1.0, _GAIN_ROUNDS)
+            agreement += np.cos(np.angle(found * (self.pairs.product(gains) * expected).conj()))
+        failed = []
+        for others in (1, 0):
+            counts = self.pairs.mask.sum(axis=others)
+            means = ratio(self.pairs.matrix(agreement).sum(axis=others), counts)
+            failed.append((counts > 0) & (means < COHERENT * np.median(means[counts > 0])))
+        return failed[0], failed[1]
+
+
+def first_source_number(
+    scan: Scan, water_paths: Callable[[Values, slice], WaterPaths], dead: Sequence[int]
+) -> int:
+    """Whether 'sources' counts from 0 or from 1, by which numbering fits the outermost paths.
+
+    `water_paths` gives those paths for a numbering, and for a slice of the sources.
+    """
+    count, rows = len(scan.elements), slice(None, None, ceil(len(scan.sources) / _SOURCES_TRIED))
+    residuals = {
+        offset: 1 - water_paths((scan.sources - offset) % count, rows).coherence ** 2
+        for offset in range(-_MOST_OFFSET, _MOST_OFFSET + 1)
+    }
+    best = min(residuals, key=residuals.__getitem__)
+    is_clear = residuals[best] < min(_BETTER_NUMBERING * residuals[0], 1 - COHERENT**2)
+    # With only one path from each source, every numbering fits to within rounding.
+    if not is_clear or residuals[0] < 1e-6:
+        if scan.sources.max() == count:
+            raise InputError(
+                f"{scan.origin}: 'sources' must be whole, from 0 to {count - 1}; "
+                "if they are numbered from 1, subtract 1"
+            )
+        return 0
+    if best != 1 or scan.sources.min() < 1:
+        raise InputError(
+            f"{scan.origin}: 'sources' does not match the data, which fit better with {-best:+d} "
+            "added to each. A source is the number of its element, counted from 0"
+        )
+    if dead:
+        raise InputError(
+            f"{scan.origin}: 'sources' is numbered from 1, so it is unclear how {keyword('dead')} "
+            "is numbered. Number both from 0"
+        )
+    return 1
+
+
+def blank_share(data: Values, model: Values, groups: Values) -> float:
+    """The share of the paths that hold no wave, beyond those that noise makes look so.
+
+    `data` and their fitted `model` are by (frequency, path). `groups` are those of `Paths`.
+    """
+    power = np.sum(np.abs(model) ** 2, axis=0)
+    strength = ratio(np.sum(model.conj() * data, axis=0).real, power)
+    for group in np.unique(groups):
+        strength[groups == group] /= np.median(strength[groups == group]) or 1
+    # Noise makes as many paths too strong as too weak.
+    weak, strong = np.sum(strength < _FAINT), np.sum(strength > 2 - _FAINT)
+    return float(max(0, weak - strong - 3 * np.sqrt(weak + strong)) / len(strength))
