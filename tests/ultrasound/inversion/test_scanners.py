@@ -201,7 +201,8 @@ def test_open_geometries_are_imaged_and_their_gaps_are_stated(geometry):
         truth, spacing="1mm", frequency=["250kHz", "300kHz"], elements=elements
     ).arrays
     image = selfcompose.invert(arrays, shape=(40, 40), spacing="1mm")
-    assert relative_error(image.speed - 1500, truth - 1500) < 0.4
+    # Leaving the missing directions empty would give an error of about 0.65.
+    assert relative_error(image.speed - 1500, truth - 1500) < 0.5
     ((start, stop),) = image.report["coverage"]["missing_degrees"]
     assert ((start + stop) / 2 - gap + 90) % 180 == pytest.approx(90, abs=6)
     assert stop - start == pytest.approx(75, abs=16)

@@ -19,8 +19,10 @@ _ANGLES = range(0, 76, 5)
 """The degrees at which the directivity is listed."""
 _DELAYS_TRIED = np.linspace(-1.5, 1.5, 1201)
 """In periods of the lowest frequency."""
-_CLEARLY_REVERSED = 0.1
-"""How much better a reversed channel must agree with its phases than any delay alone. A choice."""
+_CLEARLY_REVERSED = 0.4
+"""A channel is reversed if that leaves this share of what any delay alone leaves. A choice."""
+_FEWEST_FREQUENCIES = 4
+"""With fewer, phases that are merely random could pass for a reversal."""
 _NOTABLE = 1.0
 """In m/s. A smaller change to the water's speed, or the like to the ring's size, gets no remark."""
 
@@ -110,7 +112,8 @@ def _channels(gains: Values, frequencies: Values, numbers: Values) -> dict[str, 
     # A narrow band cannot tell delays that differ by a period, so the least is preferred.
     cost = 0.01 * np.abs(_DELAYS_TRIED)[:, None]
     plain, reversed_ = agreement - cost, -agreement - cost
-    is_reversed = reversed_.max(axis=0) > plain.max(axis=0) + _CLEARLY_REVERSED
+    is_reversed = 1 - reversed_.max(axis=0) < _CLEARLY_REVERSED * (1 - plain.max(axis=0))
+    is_reversed &= len(frequencies) >= _FEWEST_FREQUENCIES
     relative = np.median(ratio(sizes, np.median(sizes, axis=1, keepdims=True)), axis=0)
     return {
         "elements": numbers.tolist(),
