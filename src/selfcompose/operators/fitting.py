@@ -38,6 +38,11 @@ _STEADY_BATCH = 8
 It was set by trial on validation samples of Darcy data. Trajectories keep the plain rate, since a
 run on Kuramoto-Sivashinsky data hardly learned with the doubled one and a batch of 32.
 """
+_TIME_STEP_LOSS, _TIME_STEP_BATCH_FACTOR = "log-l2", 2
+"""Set by trial on validation rollouts of generated Navier-Stokes data.
+
+A rollout's error comes from its large scales, while an H1 loss is spent on filaments.
+"""
 
 
 @dataclass(frozen=True, repr=False)
@@ -213,7 +218,8 @@ def fit(
             of one medium.
         subsample: Keep one in so many points on each axis.
         loss: `h1+l2` (the default) is the mean of the relative H1 and L2 errors. The others are
-            `h1`, `l2`, `log-l2`, `banded-h1` and `mse`. Or pass a function
+            `h1`, `l2`, `log-l2` (the default for trajectories on a grid), `banded-h1`
+            and `mse`. Or pass a function
             `loss(prediction, target)` that returns a batch's mean loss. It gets tensors in the
             data's own units and layout, or dictionaries of them if there are several targets. Both
             hold zeros where there is no value.
@@ -279,6 +285,9 @@ def fit(
     first = origin(own, settings, layout, found.pairs, is_resumed)
     settings, codec = first.complete(settings, group.device), codec_for(layout, first.kind, own)
     factor = first.kind.batch_factor(len(layout.grid)) if first.kind else 1
+    if layout.history and not layout.region:
+        settings = settings.with_defaults({"loss": _TIME_STEP_LOSS})
+        factor = max(factor, _TIME_STEP_BATCH_FACTOR)
     task = found.task(validation, codec, settings, group, own_loss, factor)
     score_test = None if test is None else found.test(test, codec)
     if task.items_per_batch >= factor * _STEADY_BATCH and not layout.history:

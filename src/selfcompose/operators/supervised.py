@@ -23,6 +23,7 @@ from selfcompose.operators.codec import Batch, Codec, Packed
 from selfcompose.operators.data.samples import Item, Samples
 from selfcompose.operators.data.split import Split, split_by_medium
 from selfcompose.operators.input_check import input_extremes
+from selfcompose.operators.layers.positions import PeriodicPositions
 from selfcompose.operators.losses import WeightedErrors
 from selfcompose.operators.normalisation import Normalisation
 from selfcompose.operators.operator import Operator
@@ -156,6 +157,14 @@ class Supervised:
 
     def normalise(self, network: Network[Any, Any], example: Batch) -> None:
         self.normalisation.apply(network, example)
+        for layer in network.modules():
+            if isinstance(layer, PeriodicPositions) and not self._may_shift:
+                layer.is_pinned.fill_(True)
+
+    @property
+    def _may_shift(self) -> bool:
+        mean = self.normalisation.mean_field
+        return self.codec.periodic and symmetry.has_even_mean(mean, self.independent)
 
     def batch(
         self, network: Network[Any, Any], items: Sequence[Item], depth: int, chance: float
@@ -171,12 +180,8 @@ class Supervised:
         has_learned = bool(errors) and errors[-1] < _LEARNED * (record.untrained_error or 0)
         if "mirrors" not in record.findings and done >= _PROOF_AFTER and has_learned:
             rows, depths = self.checked, [record.checks[-1].depth]
-            mean, errors_after = (
-                self.normalisation.mean_field,
-                partial(self._errors, network, depths, rows),
-            )
-            may_shift = self.codec.periodic and symmetry.has_even_mean(mean, self.independent)
-            found = symmetry.proven(self.codec, self.vectors, errors_after, may_shift)
+            errors_after = partial(self._errors, network, depths, rows)
+            found = symmetry.proven(self.codec, self.vectors, errors_after, self._may_shift)
             record.findings |= {"mirrors": found.mirrors, "vectors": found.vectors}
         proven = record.findings if done < _MIRRORED_UNTIL else {}
         self.symmetries = Symmetries(**proven, region=self.codec.layout.region)

@@ -174,6 +174,7 @@ def has_even_mean(mean_field: MeanField, independent: int) -> bool:
     young periodic model has not yet learned what depends on the place.
     """
     unevenness = mean_field.mean.flatten(1).var(dim=1)
+    # A mask gives NaN here, and so counts as uneven.
     return bool((independent * unevenness <= _CHANCE * mean_field.deviation.flatten() ** 2).all())
 
 
