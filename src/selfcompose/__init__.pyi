@@ -3,6 +3,12 @@ from .core.errors import ConvergenceError as ConvergenceError
 from .core.errors import InputError as InputError
 from .core.errors import SelfComposeError as SelfComposeError
 from .darcy.solving import solve as solve
+from .equations.differences import Dirichlet as Dirichlet
+from .equations.differences import Grid as Grid
+from .equations.differences import Neumann as Neumann
+from .equations.differences import Periodic as Periodic
+from .equations.differences import Robin as Robin
+from .equations.learning import learn_solver as learn_solver
 from .generation import generate as generate
 from .loading import load as load
 from .loading import save as save

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from selfcompose.cli import darcy, data, inversion, learning, paper, ultrasound
+from selfcompose.cli import darcy, data, equations, inversion, learning, paper, ultrasound
 from selfcompose.cli.console import as_text
 from selfcompose.cli.tuning import keep_freed_memory, tune_process
 from selfcompose.core.spelling import command_line_spelling
@@ -24,6 +24,8 @@ for command in (
     learning.predict,
     learning.export,
     paper.reproduce,
+    equations.learn_solver,
+    equations.solve_equation,
     darcy.solve,
     ultrasound.simulate,
     ultrasound.finetune,

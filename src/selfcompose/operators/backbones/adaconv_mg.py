@@ -5,7 +5,7 @@ lifted source. In the scattering form it is the contrast times the total field s
 composition adds one more order of scattering.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -45,22 +45,28 @@ class Level(NamedTuple):
     """One level of the cycle in a batch of media, and those below it."""
 
     operator: Linear
-    smoother: Linear
-    sweeps: int
-    """The smoothing steps that follow the first one and the coarse correction."""
-    coarse: tuple[Linear, Level, Callable[[Tensor, torch.Size], Tensor]] | None
+    before: Sequence[Linear]
+    """The smoother of each step before the coarse correction. There is at least one."""
+    after: Sequence[Linear] = ()
+    coarse: tuple[Linear, Level, Callable[[Tensor, torch.Size], Tensor]] | None = None
     """The restriction, the next level and the prolongation."""
+    renews_residual: bool = False
+    """Classical multigrid restricts the residual that smoothing leaves. Equation 51 saves that
+    product, and restricts the one from before."""
 
     def cycle(self, u: Tensor | None, f: Tensor) -> Tensor:
         """Improve the iterate u of A u = f, by equations 49 to 51. None stands for zero."""
-        residual = f if u is None else f - self.operator(u)
-        u = self.smoother(residual) if u is None else u + self.smoother(residual)
+        for smoother in self.before:
+            residual = f if u is None else f - self.operator(u)
+            u = smoother(residual) if u is None else u + smoother(residual)
+        assert u is not None
         if self.coarse is not None:
             restrict, below, prolong = self.coarse
-            # Equation 51 restricts the residual from before the smoothing, not after it.
+            if self.renews_residual:
+                residual = f - self.operator(u)
             u = u + prolong(below.cycle(None, restrict(residual)), f.shape[2:])
-        for _ in range(self.sweeps):
-            u = u + self.smoother(f - self.operator(u))
+        for smoother in self.after:
+            u = u + smoother(f - self.operator(u))
         return u
 
 
@@ -91,12 +97,14 @@ class VCycle(nn.Module):
             self.below = VCycle(dims, medium, coarser, coarsest_sweeps, is_complex, scatters)
 
     def prepare(self, medium: Tensor) -> Level:
-        layers = self.operator.prepare(medium), self.smoother.prepare(medium)
+        operator, smoother = self.operator.prepare(medium), self.smoother.prepare(medium)
         if self.below is None:
-            return Level(*layers, self.coarsest_sweeps - 1, None)
+            return Level(operator, [smoother] * self.coarsest_sweeps)
         restrict, prolong = (partial(x, kernel=x.kernel()) for x in (self.restrict, self.prolong))
         coarse = average_down(medium, self.restrict.periodic, self.restrict.reach)
-        return Level(*layers, 1, (restrict, self.below.prepare(coarse), prolong))
+        return Level(
+            operator, [smoother], [smoother], (restrict, self.below.prepare(coarse), prolong)
+        )
 
 
 class State(NamedTuple):
