@@ -67,7 +67,8 @@ class Batch:
         if not jacobian.weights.any():
             raise InputError(
                 "the residual's derivative is zero everywhere at the first guess, which gives "
-                f"Newton's method no direction; start elsewhere with {keyword('guess')}"
+                "Newton's method no direction. If the equation has a solution, start nearer to it "
+                f"with {keyword('guess')}"
             )
         return SetUp(jacobian, preconditioner(self.network, jacobian, learned))
 

@@ -15,9 +15,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from selfcompose.equations.balancing import upwinded
-from selfcompose.equations.footprint import Offset, box, part
+from selfcompose.equations.footprint import Offset, box
 from selfcompose.equations.probing import probe
-from selfcompose.equations.smoothing import Smoother, jacobi, own_channel
+from selfcompose.equations.smoothing import Smoother, jacobi
 from selfcompose.equations.stencil import Stencil
 from selfcompose.equations.transfers import interpolation, reweighted
 from selfcompose.operators.backbones.adaconv_mg import Level
@@ -70,20 +70,15 @@ class LearnedCycle(nn.Module):
     ) -> Level:
         """The smoother works on `matrix`, and the levels below on `stable`."""
         scaling, scaled = jacobi(matrix)
-        prolongation = restrict = interpolation(
-            scaled if stable is matrix else jacobi(stable).scaled
-        )
+        transfer = interpolation(scaled if stable is matrix else jacobi(stable).scaled)
         kernel, steps = None, None
         if learned:
-            columns = jacobi(matrix.transposed()).scaled
-            kernel, steps, gates = gating(scaled, columns)
-            prolongation = reweighted(prolongation, gates[0], scaled)
-            restrict = reweighted(restrict, gates[1], columns)
-            del columns, gates
+            kernel, steps, gates = gating(scaled, jacobi(matrix.transposed()).scaled)
+            transfer = reweighted(transfer, gates, scaled)
         smoother = Smoother(scaling, scaled, self.sweeps, kernel, steps)
         coarse = probe(
-            lambda fields: restrict(stable(prolongation.spread(fields))),
-            restrict.weights[:, 0, :, 0],
+            lambda fields: transfer(stable(transfer.spread(fields))),
+            transfer.weights[:, 0, :, 0],
             _coarse_reach(matrix.footprint.reach),
             matrix.footprint.periodic,
         )
@@ -91,7 +86,7 @@ class LearnedCycle(nn.Module):
             below = Level(coarse, [_direct_solver(coarse)])
         else:
             below = self._level(coarse, coarse, self.coarser, coarsest, learned)
-        transfers = (restrict, below, lambda fields, _: prolongation.spread(fields))
+        transfers = (transfer, below, lambda fields, _: transfer.spread(fields))
         return Level(matrix, [smoother], [smoother], transfers, renews_residual=True)
 
 
@@ -110,7 +105,7 @@ class _Gating(nn.Module):
         self.steps = nn.Linear(width, 2 * sweeps * channels)
         self.summary = nn.Linear(width, _SUMMARY)
         self.gather = Convolution(dims, _SUMMARY, width, stride=2, bias=True)
-        self.transfers = nn.Linear(width, 4 * 3**dims * channels)
+        self.transfers = nn.Linear(width, 2 * 3**dims * channels)
         with torch.no_grad():
             for layer in (self.kernel, self.steps, self.transfers):
                 layer.weight.zero_()
@@ -120,10 +115,8 @@ class _Gating(nn.Module):
             )
             self.steps.bias.view(sweeps, 2, channels)[:, 0] = 1
 
-    def forward(
-        self, rows: Stencil, columns: Stencil
-    ) -> tuple[Stencil, Sequence[Tensor], Sequence[Tensor]]:
-        """The kernel of each sweep, and the gates of the prolongation and the restriction."""
+    def forward(self, rows: Stencil, columns: Stencil) -> tuple[Stencil, Sequence[Tensor], Tensor]:
+        """The smoother's kernel and steps, and the gates of the interpolation."""
         footprint, channels, dtype = rows.footprint, self.channels, rows.weights.dtype
         halves = zip(self.first.weight.chunk(2, dim=1), (rows, columns), strict=True)
         first = [_FEATURE_GAIN * self._reading(w, matrix.footprint.offsets) for w, matrix in halves]
@@ -139,11 +132,8 @@ class _Gating(nn.Module):
         coarse = self.gather(summary.unflatten(2, footprint.grid))
         gates = _apply(self.transfers, functional.silu(coarse.flatten(2))).to(dtype)
         gates = _LARGEST_LOG * (gates / _LARGEST_LOG).tanh()
-        shared, apart = gates.view(len(gates), 2, 2, -1, channels, *coarse.shape[2:]).unbind(1)
-        # For a symmetric matrix the restriction is the prolongation's transpose. Every coarse
-        # matrix is then symmetric too, and positive definite if the finest is.
-        apart = apart * _asymmetry(rows, columns)[:, None, None]
-        return Stencil(kernel, around), steps.unbind(1), (shared + apart, shared - apart)
+        gates = gates.view(len(gates), 2, -1, channels, *coarse.shape[2:])
+        return Stencil(kernel, around), steps.unbind(1), gates
 
     def _pointwise(self, first: Sequence[Tensor], rows: Tensor, columns: Tensor) -> list[Tensor]:
         hidden = _mix(first[0], rows).add_(_mix(first[1], columns)).add_(self.first.bias[:, None])
@@ -154,13 +144,6 @@ class _Gating(nn.Module):
         """The columns of the first layer for a stencil that has only these offsets."""
         by_offset = weight.unflatten(1, (len(self.positions), -1))
         return by_offset[:, [self.positions[offset] for offset in offsets]].flatten(1)
-
-
-def _asymmetry(rows: Stencil, columns: Stencil) -> Tensor:
-    """How far each coarse point's row is from its column, for each channel."""
-    at_coarse = [slice(None, None, 2)] * len(rows.footprint.grid)
-    row, column = (part(own_channel(matrix.weights), at_coarse) for matrix in (rows, columns))
-    return _FEATURE_GAIN * (row - column).abs().sum(dim=1)
 
 
 def _apply(layer: nn.Linear, fields: Tensor) -> Tensor:

@@ -31,8 +31,8 @@ _WHOLE_SHARE = 0.25
 cycle meets every way in which a side can fall between coarse points."""
 _MOST_POINTS, _LONGEST = 2**14, 512
 """A larger grid is always cut down to about this size, to keep the steps short."""
-_COARSEST = 64
-"""Training goes down to a smaller level than a solve does, since larger grids have more levels."""
+_COARSEST = (32, 64, 256)
+"""The unknowns that are solved directly. With few, training meets the depth of larger grids."""
 _FLOOR = 3e-3
 """A factor below this saves hardly another composition, so the loss levels off there."""
 _STEPS_PER_EPOCH = 100
@@ -118,7 +118,7 @@ def _factors(
     free = (row_sums < _SINGULAR).view(1, -1, *[1] * len(matrix.footprint.grid))
     iteration, cycling = (
         PowerIteration(),
-        Cycling(network.prepare(matrix, _COARSEST), free, warm_up),
+        Cycling(network.prepare(matrix, int(rng.choice(_COARSEST))), free, warm_up),
     )
     states = loop.states_at(iteration, cycling, _random_error(matrix, rng), depths)
     return [iteration.read(cycling, state) for state in states]

@@ -33,6 +33,8 @@ _STALL = (30, 0.5)
 """The cycle has stalled if so many steps leave more than this share of the linearised residual."""
 _NEWTON_STALL = (10, 0.95)
 """Newton's method has stalled if so many of its steps leave more than this share."""
+_ROUNDING, _CHECK_EVERY = 1e-8, 10
+"""If the two residuals agree this well, the true one is evaluated only once in so many steps."""
 _HALVINGS, _SUFFICIENT_DECREASE = 40, 1e-4
 """Of the line search. The second is the usual constant of Armijo's rule (Kelley, 2003)."""
 _DIFFERENCE_STEP = 1e-6
@@ -87,6 +89,10 @@ class State(NamedTuple):
     learned: bool = True
     trial: Point | None = None
     """The base less the linear solution, once that is good enough for a Newton step."""
+    is_waiting: krylov.Sizes | np.bool = np.False_
+    """Which samples are ready for that step. They all take it together."""
+    looks_linear: bool = False
+    """Whether the true residual last agreed with the linearised one, and so is seldom needed."""
     linear_norms: tuple[krylov.Sizes, ...] = ()
     """After each step since the last linearisation or change of cycle."""
     base_norms: tuple[krylov.Sizes, ...] = ()
@@ -100,9 +106,10 @@ class NewtonKrylov:
         return State(guess, guess, krylov.start(guess.residual))
 
     def step(self, problem: Problem, state: State) -> State:
+        is_unsolved = _is_unsolved(problem, state.best)
         if state.trial is not None:
             state = _newton_step(problem, state, state.trial)
-        elif _has_stalled(state.linear_norms, _STALL, _is_unsolved(problem, state.best)):
+        elif _has_stalled(state.linear_norms, _STALL, is_unsolved & ~state.is_waiting):
             state = _after_stall(problem, state)
         base, set_up = state.base, state.set_up
         if set_up is None:
@@ -119,19 +126,12 @@ class NewtonKrylov:
         longest = 0 if state.learned else min(_LAST_MEMORY, _MOST_REMEMBERED // image.numel())
         linear = krylov.improve(state.linear, correction, image, memory=max(_MEMORY, longest))
 
-        trial, left = (
-            evaluated(problem.residual, base.u - linear.solution),
-            krylov.sizes(linear.residual),
-        )
-        best = trial.where(trial.norms < state.best.norms, state.best)
-        is_linear = krylov.sizes(trial.residual - linear.residual) < left
-        is_ready = ~is_linear & (left <= _LOOSEST_FORCING * base.norms)
-        return state._replace(
-            best=best,
-            linear=linear,
-            trial=trial if is_ready[_is_unsolved(problem, best)].all() else None,
-            linear_norms=(*state.linear_norms, np.where(is_ready, 0, left)),
-        )
+        left = krylov.sizes(linear.residual)
+        state = state._replace(linear=linear, linear_norms=(*state.linear_norms, left))
+        may_be_done = (left <= problem.tolerance * problem.reference)[is_unsolved].all()
+        if state.looks_linear and len(state.linear_norms) % _CHECK_EVERY and not may_be_done:
+            return state
+        return _checked(problem, state)
 
     def read(self, problem: Problem, state: State) -> Tensor:
         return state.best.u
@@ -143,6 +143,21 @@ class NewtonKrylov:
 def evaluated(function: Callable[[Tensor], Tensor], u: Tensor) -> Point:
     residual = function(u)
     return Point(u, residual, krylov.sizes(residual))
+
+
+def _checked(problem: Problem, state: State) -> State:
+    """Evaluate the true residual, and decide whether it is time for a Newton step."""
+    base, linear, left = state.base, state.linear, state.linear_norms[-1]
+    trial = evaluated(problem.residual, base.u - linear.solution)
+    best = trial.where(trial.norms < state.best.norms, state.best)
+    mismatch = krylov.sizes(trial.residual - linear.residual)
+    is_ready = ~(mismatch < left) & (left <= _LOOSEST_FORCING * base.norms)
+    return state._replace(
+        best=best,
+        trial=trial if is_ready[_is_unsolved(problem, best)].all() else None,
+        is_waiting=is_ready,
+        looks_linear=bool((mismatch <= _ROUNDING * (base.norms - left)).all()),
+    )
 
 
 def _newton_step(problem: Problem, state: State, trial: Point) -> State:

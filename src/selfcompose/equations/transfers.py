@@ -2,8 +2,11 @@
 
 The classical weights are those of black-box multigrid (Dendy, 1982): a point between two coarse
 ones leans towards the side to which it is more strongly coupled. A network then reweights them
-(Greenfeld, Galun, Kimmel, Yavneh and Basri, 2019). The restriction starts as its transpose, which
-keeps the coarse matrices of an upwind scheme stable, and is reweighted on its own.
+(Greenfeld, Galun, Kimmel, Yavneh and Basri, 2019).
+
+The restriction is always the interpolation's transpose. A coarse matrix then dissipates if the fine
+one does, whatever the network gives. With a restriction learned on its own, the coarse matrices of
+convection on grids larger than those of training had solutions that grew by 1e12 along the flow.
 """
 
 from functools import reduce
