@@ -6,6 +6,7 @@ nav:
   - Time-dependent problems: trajectories.md
   - Models: models.md
   - Shipping a model: export.md
+  - Your own equation: equations.md
   - Darcy flow: darcy.md
   - Ultrasound: ultrasound.md
   - Inversion: inversion.md

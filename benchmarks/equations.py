@@ -37,7 +37,7 @@ MINUTES = 2
 """Of one core, for each case."""
 TEST_SAMPLES = (16, 4)
 """On the small grid and the large one."""
-MOST_DEPTH = 200
+MOST_DEPTH = 60
 PATIENCE, LEAST_SECONDS = 6, 5.0
 """A peer is stopped after so many times our time, or so many seconds if that is more."""
 
@@ -72,13 +72,13 @@ def train(name: str) -> None:
 
 
 def count(name: str) -> None:
-    """The untrained solver gets the same samples. A depth of null is one above `MOST_DEPTH`."""
+    """The untrained solver gets the first half of the samples. Null is over `MOST_DEPTH`."""
     solver = load(name)
     for grid, number in zip(grids(name), TEST_SAMPLES, strict=True):
         rows = list(zip(*samples(name, number, grid, TEST_SEED), strict=True))
         for kind, which in (("trained", solver), ("untrained", solver.untrained())):
             depths, fallbacks = [], 0
-            for row in rows:
+            for row in rows if which is solver else rows[: number // 2]:
                 try:
                     solved = which.solve(*row, tolerance=TOLERANCE, max_depth=MOST_DEPTH)
                     depths.append(solved.depth)

@@ -81,6 +81,14 @@ def test_inputs_may_be_longer_than_the_grid_masks_or_one_number_for_each_sample(
     torch.testing.assert_close(solver.solve(a[2], 3, inside).solution, u[2], atol=1e-5, rtol=0)
 
 
+def test_an_equation_that_the_classical_cycle_solves_at_once_still_trains():
+    def equation(u, a):
+        return u - 1e-7 * selfcompose.Grid(u).laplacian(u) - a
+
+    solver = selfcompose.learn_solver(equation, A[:, :9, :9], shape=(9, 9), epochs=1, depths=2)
+    assert solver.solve(A).depth <= 4
+
+
 def test_a_vector_that_could_be_samples_or_points_is_refused():
     with pytest.raises(InputError, match="one for each sample or one for each point"):
         barely_trained(reaction, (uniform(12, 12), uniform(12)), 12)

@@ -137,3 +137,8 @@ def test_sides_that_make_no_sense_are_refused(sides, message):
     u = torch.zeros(1, 4, 4)
     with pytest.raises(InputError, match=message):
         Grid(u, sides).laplacian(u)
+
+
+def test_a_systems_channels_are_never_taken_for_space():
+    with pytest.raises(InputError, match="channels or space"):
+        Grid(torch.zeros(1, 2, 9, 9))

@@ -17,7 +17,7 @@ def solver():
     return barely_trained(reaction, (A, F), GRID)
 
 
-@pytest.mark.parametrize("grid", [(2, 2), (3, 40), (32, 32), (65, 50)])
+@pytest.mark.parametrize("grid", [(2, 2), (5, 40), (32, 32), (65, 50)])
 @pytest.mark.parametrize("tolerance", [1e-3, 1e-10])
 def test_the_reported_residual_is_the_true_one_on_any_grid(solver, grid, tolerance):
     a, f = uniform(2, *grid), 50 * uniform(2, *grid, seed=1)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from selfcompose.core.errors import InputError
+from selfcompose.equations.layout import MOST_ASSUMED_CHANNELS
 
 type Coefficient = Tensor | complex
 """A number, or a tensor that broadcasts against the field."""
@@ -120,14 +121,15 @@ class Grid:
     *grid). They are of second order, except `advection`.
 
     Args:
-        like: A field shaped (sample, *grid), with 1 to 3 axes of at least 2 cells each. For a
-            system, pass one channel, like `u[:, 0]`.
+        like: The unknown, shaped (sample, *grid), with 1 to 3 axes of at least 2 cells each.
         sides: One condition for all sides, or a mapping that covers them all. Its keys are `x-`,
             `x+`, `y-` and so on, or `x` for both; x, y and z are the grid's axes in order. The
             conditions are `Dirichlet(value)`, `Neumann(value)`, `Robin(alpha, beta, value)` and
             `Periodic()`. Each value is a number, a function of the coordinates, or a tensor that
             broadcasts against the field and has length 1 along the side's own axis.
         size: The box's length, or one for each axis.
+        dims: The grid's number of axes. Give it for a system, whose unknown is shaped (sample,
+            channel, *grid).
 
     Attributes:
         spacing: The cells' length along each axis.
@@ -152,12 +154,19 @@ class Grid:
         like: Tensor,
         sides: Side | Mapping[str, Side] = _HELD_AT_ZERO,
         size: float | Sequence[float] = 1.0,
+        dims: int | None = None,
     ) -> None:
-        self.shape, self.dims, self._like = tuple(like.shape[1:]), like.ndim - 1, like
-        if not 1 <= self.dims <= len(_AXES) or min(self.shape) < 2:
+        self.dims, self._like = like.ndim - 1 if dims is None else dims, like
+        self.shape = tuple(like.shape[-self.dims :])
+        if not 1 <= self.dims <= min(len(_AXES), like.ndim - 1) or min(self.shape) < 2:
             raise InputError(
                 "a Grid needs a field shaped (sample, *grid), with 1 to 3 axes of at least 2 cells "
-                f"each, but got {tuple(like.shape)}"
+                f"each, but got {tuple(like.shape)}; for a system, give `dims`"
+            )
+        if dims is None and min(self.shape) <= MOST_ASSUMED_CHANNELS < max(self.shape):
+            raise InputError(
+                f"the short axis of a field shaped {tuple(like.shape)} could be channels or space; "
+                "give the Grid `dims`, the number of last axes that are space"
             )
         self.size = tuple(size) if isinstance(size, Sequence) else (size,) * self.dims
         if len(self.size) != self.dims or not all(length > 0 for length in self.size):

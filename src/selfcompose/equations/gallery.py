@@ -38,7 +38,7 @@ def reaction(u: Tensor, a: Tensor, f: Tensor) -> Tensor:
 
 def elasticity(u: Tensor, shear: Tensor, force: Tensor) -> Tensor:
     """The displacement of a clamped body in plane strain, with a Poisson's ratio of 0.45."""
-    grid, ratio, tractions = Grid(u[:, 0]), 0.45, []
+    grid, ratio, tractions = Grid(u, dims=2), 0.45, []
     for i, j in ((0, 1), (1, 0)):
         across, along = grid.face_slope(u, i, i).unbind(1), grid.face_slope(u, i, j).unbind(1)
         normal = 2 * across[i] + 2 * ratio / (1 - 2 * ratio) * (across[i] + along[j])
@@ -63,7 +63,7 @@ class _Draw:
     """The random numbers and fields of one sample."""
 
     def __init__(self, grid: tuple[int, ...], rng: np.random.Generator) -> None:
-        self.rng, self.points = rng, Grid(torch.empty(0, *grid, dtype=torch.float64)).points
+        self.rng, self.points = rng, Grid(torch.empty(0, *grid).double(), dims=len(grid)).points
 
     def field(self, waves: float) -> Tensor:
         """Periodic, with variance one, and about so many waves along each axis of the box."""

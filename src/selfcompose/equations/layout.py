@@ -12,7 +12,7 @@ from selfcompose.core.errors import InputError, keyword
 
 type ChannelAxis = Literal["first", "last", "none"]
 
-_MOST_ASSUMED_CHANNELS = 4
+MOST_ASSUMED_CHANNELS = 4
 """A first or last axis this short is taken as channels. If it was space after all, the answer is
 the same, since channels may couple in any way."""
 
@@ -70,7 +70,7 @@ def layout_of(shape: int | Sequence[int], channel_axis: ChannelAxis | None) -> L
     """From the options that a user gave."""
     sizes = as_shape(shape)
     if channel_axis is None:
-        is_short = [len(sizes) > 1 and sizes[end] <= _MOST_ASSUMED_CHANNELS for end in (0, -1)]
+        is_short = [len(sizes) > 1 and sizes[end] <= MOST_ASSUMED_CHANNELS for end in (0, -1)]
         channel_axis = "first" if is_short[0] else "last" if is_short[1] else "none"
     if channel_axis not in ("first", "last", "none"):
         raise InputError(f"{keyword('channel_axis')} is first, last or none, not '{channel_axis}'")

@@ -15,6 +15,7 @@ from selfcompose.core.errors import ConvergenceError, InputError
 from selfcompose.core.progress import Progress, silent
 from selfcompose.core.tensors import Field, widened
 from selfcompose.equations.checkpoint import Header, Sweeps, Width, save_cycle
+from selfcompose.equations.cycle import LearnedCycle
 from selfcompose.equations.inputs import Inputs, first_guess, training_inputs
 from selfcompose.equations.jacobians import Jacobians
 from selfcompose.equations.layout import Layout, layout_of
@@ -176,14 +177,24 @@ def learn_solver(
 
             draw_history(trainer.record, folder.path)
     network.load_state_dict(trainer.publishable()[1][-1])
-    batch, start = jacobians.batch(jacobians.held_out[0], _TRIAL_TOLERANCE, _TRIAL_DEPTH)
+    trainer.record.findings["depth"] = _trial_depth(jacobians, network)
+    return Solver(function, header, network, trainer.record)
+
+
+def _trial_depth(jacobians: Jacobians, network: LearnedCycle) -> int | None:
+    """Solve a held-out sample, and warn if the learned cycle cannot."""
+    row, depth = jacobians.held_out[0], None
+    batch, start = jacobians.batch(row, _TRIAL_TOLERANCE, _TRIAL_DEPTH)
     try:
         with torch.no_grad():
-            trainer.record.findings["depth"] = replace(batch, network=network).solve(start).depth
+            _, depth, _, fell_back = replace(batch, network=network).solve(start)
+        if not fell_back:
+            return depth
+        cause = "its cycle stalled, and the classical one took over; try more minutes"
     except ConvergenceError as error:
-        message = f"the trained solver failed on sample {jacobians.held_out[0]}: {error}"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
-    return Solver(function, header, network, trainer.record)
+        cause = str(error)
+    warnings.warn(f"the trained solver failed on sample {row}: {cause}", RuntimeWarning, 3)
+    return depth
 
 
 def _fingerprint(inputs: Inputs, guesses: Tensor, layout: Layout) -> str:

@@ -8,7 +8,7 @@ estimates the spectral radius (Katrutsa, Daulbaev and Oseledets, 2020).
 
 from collections.abc import Sequence
 from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -35,6 +35,11 @@ _COARSEST = (32, 64, 256)
 """The unknowns that are solved directly. With few, training meets the depth of larger grids."""
 _FLOOR = 3e-3
 """A factor below this saves hardly another composition, so the loss levels off there."""
+_GROWTH_DEPTH, _TOLERATED_GROWTH = 6, 1.1
+"""A smoother is applied so often, to find the errors that grow, and may multiply them by this."""
+_ERROR_FLOOR = 0.02
+"""Added to the validation error. If the classical cycle is all but exact, the trainer would
+otherwise take any harmless rise for divergence."""
 _STEPS_PER_EPOCH = 100
 """Cases are drawn at random, so an epoch is only a unit for budgets and for validation."""
 _EXACT = 1e-7
@@ -91,37 +96,50 @@ class Lesson:
         rng = np.random.default_rng([self.seed, step, shard.index])
         part = _part(self.jacobians.draw(rng), rng, is_whole=rng.random() < _WHOLE_SHARE)
         warm_up, ends = gradient_window(depths, _GRADIENT_DEPTH, rng)
-        (factor,) = _factors(network, part, rng, ends[-1:], warm_up)
-        return [(factor / _FLOOR).log1p() / shard.count]
+        level = network.prepare(part, int(rng.choice(_COARSEST)))
+        (factor,) = _factors(level, rng, ends[-1:], warm_up)
+        return [((factor / _FLOOR).log1p() + _growth(level, rng)) / shard.count]
 
     def errors(self, network: LearnedCycle, depths: Sequence[int], shard: Shard) -> list[float]:
         """These are geometric means, which do not add up, so every process takes all cases."""
         rng, factors = np.random.default_rng(0), []
         for matrix in self.jacobians.validation():
             part = _part(matrix, rng, is_whole=True)
-            factors.append(torch.stack(_factors(network, part, rng, depths, 0)))
-        return (torch.stack(factors).log().mean(dim=0).exp() / shard.count).tolist()
+            level = network.prepare(part, int(rng.choice(_COARSEST)))
+            factors.append(torch.stack(_factors(level, rng, depths, 0)))
+        means = torch.stack(factors).log().mean(dim=0).exp()
+        return ((means + _ERROR_FLOOR) / shard.count).tolist()
 
     def review(self, network: LearnedCycle, record: Record, done: float) -> None:
         """The cases are drawn in the same way throughout."""
 
 
 def _factors(
-    network: LearnedCycle,
-    matrix: Stencil,
-    rng: np.random.Generator,
-    depths: Sequence[int],
-    warm_up: int,
+    level: Level, rng: np.random.Generator, depths: Sequence[int], warm_up: int
 ) -> list[Tensor]:
     """By how much the last cycles before each depth shrink a random error."""
+    matrix = cast("Stencil", level.operator)
     row_sums = matrix.weights.sum(dim=1).abs().flatten(3).amax(dim=(1, 3))
     free = (row_sums < _SINGULAR).view(1, -1, *[1] * len(matrix.footprint.grid))
-    iteration, cycling = (
-        PowerIteration(),
-        Cycling(network.prepare(matrix, int(rng.choice(_COARSEST))), free, warm_up),
-    )
+    iteration, cycling = PowerIteration(), Cycling(level, free, warm_up)
     states = loop.states_at(iteration, cycling, _random_error(matrix, rng), depths)
     return [iteration.read(cycling, state) for state in states]
+
+
+def _growth(level: Level, rng: np.random.Generator) -> Tensor | float:
+    """A penalty if the smoother of a random coarse level makes some error grow.
+
+    The finer levels can learn to make up for that, but the balance fails on larger grids. Without
+    this, smoothers for anisotropic diffusion came to multiply some errors by ten.
+    """
+    smoothers = []
+    while level.coarse and (level := level.coarse[1]).coarse:
+        smoothers.append(Level(level.operator, level.before))
+    if not smoothers:
+        return 0.0
+    chosen = smoothers[rng.integers(len(smoothers))]
+    (factor,) = _factors(chosen, rng, [_GROWTH_DEPTH], _GROWTH_DEPTH - _GRADIENT_DEPTH)
+    return (factor / _TOLERATED_GROWTH).log().relu()
 
 
 def _part(matrix: Stencil, rng: np.random.Generator, is_whole: bool) -> Stencil:
