@@ -4,6 +4,7 @@ nav:
   - Installing: index.md
   - Training: training.md
   - Time-dependent problems: trajectories.md
+  - Masks and meshes: geometry.md
   - Models: models.md
   - Shipping a model: export.md
   - Your own equation: equations.md
