@@ -2,9 +2,9 @@
 against the solver that made the data.
 
 FNO goes through our own `fit`, so it has the same windows, loss, optimiser, test of mirrors and
-processor time. It needs no shifted samples, since it follows a shift by design. It predicts the change,
-and does not get our learned transport. It gets the best of
-three shapes and rates, each tried for a tenth of the time and judged by validation.
+processor time. It needs no shifted samples, since it follows a shift by design. It predicts the
+change, and does not get our learned transport. It gets the best of three shapes and rates, each
+tried for a tenth of the time and judged by validation.
 
 The models are kept in `work`, so a second call with `--timing` only adds the times.
 """
