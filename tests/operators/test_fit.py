@@ -143,10 +143,20 @@ def test_divergence_is_an_error_and_spares_what_was_saved(tmp_path):
 
 
 @pytest.mark.cuda
-def test_a_checkpoint_from_a_gpu_opens_on_a_cpu(tmp_path):
-    on_gpu = selfcompose.fit(None, (X, Y), tmp_path, depths=1, epochs=3, device="cuda").model
-    on_cpu = selfcompose.load(tmp_path, device="cpu")
-    assert relative_error(on_cpu(X).detach(), on_gpu(X).detach().cpu()) < 1e-2
+@pytest.mark.parametrize(
+    ("data", "settings"),
+    [
+        ({"x": X, "y": Y}, {}),
+        ({"x": X, "y": Y}, {"model": "fno-self"}),
+        ({"x": X, "y": Y, "wet": X > -0.4}, {"mask": "wet"}),
+        ({"x": X[:, 0], "y": Y[:, 0], "xy": X[0, :, :2]}, {"points": "xy"}),
+        ({"u": np.stack([X, Y], axis=1)}, {"trajectory": "u", "periodic": True}),
+    ],
+)
+def test_a_checkpoint_from_a_gpu_predicts_the_same_on_a_cpu(data, settings, tmp_path):
+    selfcompose.fit(data=data, output=tmp_path, depths="1-2", epochs=3, device="cuda", **settings)
+    found = (selfcompose.predict(tmp_path, data, device=device) for device in ("cuda", "cpu"))
+    assert relative_error(*map(np.nan_to_num, found)) < 1e-2
 
 
 @pytest.mark.parametrize("scale", [1.2, 1e4])
