@@ -1,9 +1,11 @@
 import json
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
+import torch
 from conftest import TINY, cli_json, refusal, relative_error, run_cli, smooth_pairs
 
 import selfcompose
@@ -144,3 +146,8 @@ def test_public_darcy_files(public, tmp_path):
 def test_public_burgers_trajectories_are_read_as_channels(public):
     plan = selfcompose.inspect(public("burgers_test_16.pt"))["train"]
     assert plan == "400 samples of 'x' (1 channel) -> 'y' (17 channels) on a grid of 16"
+
+
+def test_a_full_gpu_is_reported_in_a_line(pairs_file, tmp_path):
+    with mock.patch("selfcompose.fit", side_effect=torch.OutOfMemoryError("CUDA")):
+        assert "GPU ran out of memory" in refusal("train", pairs_file, "-o", tmp_path / "run")

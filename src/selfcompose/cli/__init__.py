@@ -44,6 +44,12 @@ def main() -> None:
     except Exception as error:
         from selfcompose.core.errors import SelfComposeError
 
+        # By its name, since some commands do without torch.
+        if type(error).__name__ == "OutOfMemoryError":
+            sys.exit(
+                "error: the GPU ran out of memory; pass --device cpu, or in training a smaller "
+                "--batch-size or a greater --accumulate"
+            )
         if not isinstance(error, SelfComposeError | OSError | MemoryError):
             raise
         sys.exit(f"error: {as_text(error) or 'out of memory'}")

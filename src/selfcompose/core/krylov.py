@@ -1,4 +1,4 @@
-"""The one Krylov step, which the Darcy solver and the wave solver share.
+"""The Krylov step of the solvers that work in torch.
 
 A solver proposes a correction by any means, and `improve` makes the best use of it. So a poor
 correction, as from a network far outside its training, costs time but never accuracy.
@@ -6,16 +6,14 @@ correction, as from a network far outside its training, costs time but never acc
 All tensors hold a batch of independent linear systems, one along each index of the first axis.
 """
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-type Sizes = NDArray[Any]
-"""One number for each system."""
+from selfcompose.core.estimates import Sizes as Sizes
+from selfcompose.core.estimates import remaining as remaining
 
 
 class Direction(NamedTuple):
@@ -25,7 +23,7 @@ class Direction(NamedTuple):
     image: Tensor
     """The operator applied to `step`."""
     weight: Tensor
-    """The direction's squared length, in the norm that is being minimised."""
+    """The squared length of `image`."""
 
 
 class Iterate(NamedTuple):
@@ -43,28 +41,24 @@ def start(load: Tensor) -> Iterate:
     return Iterate(load.new_zeros(()).expand_as(load), load)
 
 
-def improve(
-    iterate: Iterate, step: Tensor, image: Tensor, *, memory: int, positive_definite: bool = False
-) -> Iterate:
-    """Add the best combination of a correction and the last `memory` directions.
+def improve(iterate: Iterate, step: Tensor, image: Tensor, *, memory: int) -> Iterate:
+    """Add the combination of a correction and the last directions that leaves the least residual.
+
+    This is the generalised conjugate residual method (Eisenstat, Elman and Schultz, 1983).
 
     Args:
         iterate: The solution so far.
         step: The proposed correction.
         image: The operator applied to `step`.
         memory: How many directions to keep.
-        positive_definite: If so, minimise the error in the operator's own norm, by flexible
-            conjugate gradients (Notay, 2000). Otherwise minimise the residual, by the generalised
-            conjugate residual method (Eisenstat, Elman and Schultz, 1983). Neither can grow.
     """
     for old in iterate.history:
-        overlap = dot(old.step if positive_definite else old.image, image) / old.weight
+        overlap = dot(old.image, image) / old.weight
         step, image = step.addcmul(old.step, -overlap), image.addcmul(old.image, -overlap)
-    probe = step if positive_definite else image
-    weight = dot(probe, image).real
+    weight = dot(image, image).real
     # A system that is already solved has no direction left, and stays as it is.
     weight = weight.where(weight > 0, torch.inf)
-    length = dot(probe, iterate.residual) / weight
+    length = dot(image, iterate.residual) / weight
     return Iterate(
         iterate.solution.addcmul(step, length),
         iterate.residual.addcmul(image, -length),
@@ -93,19 +87,3 @@ def _products(left: Tensor, right: Tensor) -> Tensor:
     if left.shape[0] == 1:
         return torch.vdot(left.flatten(), right.flatten())
     return torch.stack(list(map(torch.vdot, left.flatten(1), right.flatten(1), strict=True)))
-
-
-def remaining(changes: Sequence[Sizes], least: float, window: int = 3) -> Sizes:
-    """Estimate an iteration's error as the sum of the changes that are still to come.
-
-    Those are taken to be a geometric series. Its ratio is the worst among the last `window`
-    changes, the mean ratio since the start, and `least`. The estimate is infinite until there are
-    two changes, and when they do not shrink.
-    """
-    if len(changes) < 2:
-        return np.full_like(changes[-1], np.inf)
-    recent = np.array(changes[-window:])
-    with np.errstate(all="ignore"):
-        overall = (changes[-1] / changes[0]) ** (1 / (len(changes) - 1))
-        ratio = np.fmax(np.fmax.reduce(recent[1:] / recent[:-1], initial=least), overall)
-        return changes[-1] * ratio / np.maximum(1 - ratio, 0)

@@ -17,8 +17,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from selfcompose.core.compiled import kernel
+from selfcompose.core.estimates import remaining
 from selfcompose.darcy import conjugate
-from selfcompose.darcy.estimates import remaining
 from selfcompose.darcy.layout import Flat, at
 from selfcompose.darcy.stencil import Cycle, Stencil
 from selfcompose.darcy.tasks import in_shares

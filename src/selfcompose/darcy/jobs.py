@@ -6,8 +6,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from selfcompose.core.checks import Rule, require_everywhere
 from selfcompose.core.errors import InputError
-from selfcompose.core.grids import first_invalid
 from selfcompose.core.threads import core_count, in_parallel
 from selfcompose.darcy.answer import Answer
 from selfcompose.darcy.layout import Shape
@@ -91,20 +91,9 @@ def chosen(collection: Collection, names: Sequence[str]) -> Array:
     return collection.choose(names) if others else first
 
 
-def checked(name: object, values: Values, rule: str, cure: str = "") -> Values:
-    """The values, if they are real and keep a rule of `core.checks`, which needs torch."""
-    if values.dtype.kind not in "biuf":
-        raise InputError(f"{name} must be real numbers, but is of the type {values.dtype}")
-
-    def holds(x: Values) -> Values:
-        if rule == "finite":
-            return np.isfinite(x)
-        return np.isfinite(x) & (x > 0 if rule == "positive and finite" else x >= 0)
-
-    # A rule holds everywhere if it holds at both extremes, since a NaN becomes an extreme too.
-    if not holds(np.array([values.min(), values.max()])).all():
-        position = first_invalid(holds(values))
-        raise InputError(
-            f"{name} must be {rule}, but is {values[position]:.6g} at {position}{cure}"
-        )
+def checked(name: object, values: Values, rule: Rule, cure: str = "") -> Values:
+    """The values, if they are numbers that keep the rule."""
+    if values.dtype.kind not in "biufc":
+        raise InputError(f"{name} must be numbers, but is of the type {values.dtype}")
+    require_everywhere(name, values, rule, cure)
     return values
