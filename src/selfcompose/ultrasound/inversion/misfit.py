@@ -38,6 +38,8 @@ _CHUNK = 8192
 """The grid points that the gradient is summed over at once, so that the work stays in cache."""
 _LEAST_PAIRS = 32
 """With no more pairs measured in both directions, noise cannot be told from a misfit."""
+_DEVIATIONS = 4
+"""By so many standard errors, the noise on the water paths may seem lower than it is."""
 _GAIN_SPREAD = {"nothing": 0.0, "the scan": 0.1, "water": 0.03}
 """By how the scanner was calibrated: the share by which its receivers' gains may still be off."""
 _GAIN_ROUNDS = 4
@@ -56,7 +58,7 @@ class Evaluation(NamedTuple):
     misfit: float
     """The residual's norm over the data's."""
     unexplained: float
-    """The part of that which is the same in both directions of a path, and so is not noise."""
+    """The part of that which is not noise, like what is the same in both directions of a path."""
     gains: Gains
     echoes: Values
     """What the tissue adds on the pairs in use, at gains of 1."""
@@ -121,11 +123,16 @@ class Misfit:
         change = np.nan_to_num(both * (rest * by_share[ends] - directivity * echoes))
         squares = np.abs([residual, data]) ** 2
         noise, power = squares.mean(axis=1)
+        # Noise is no louder through tissue than past it. A residual that is, as after a patient
+        # has moved, is not noise either.
+        past = squares[0, recording.water_pairs.mask[pairs.mask]]
+        excess = max(noise - past.mean() * (1 + _DEVIATIONS / len(past) ** 0.5), 0) / power
+        shared = self._unexplained(residual * both.conj(), model * np.abs(both) ** 2)
         return Evaluation(
             gradient.conj_physical(),
             float(noise),
             float(noise / power) ** 0.5,
-            self._unexplained(residual * both.conj(), model * np.abs(both) ** 2),
+            max(shared, float(excess) ** 0.5),
             gains,
             echoes,
             np.array(
