@@ -10,6 +10,7 @@ nav:
   - Your own equation: equations.md
   - Darcy flow: darcy.md
   - Ultrasound: ultrasound.md
+  - From a scanner: scanner.md
   - Inversion: inversion.md
   - Formats: formats.md
   - Reproducing the paper: reproducing.md
