@@ -65,6 +65,7 @@ if __name__ == "__main__":
     parser.add_argument("--minutes", type=float, default=2)
     parser.add_argument("--samples", type=int, default=200)
     parser.add_argument("--refinement", type=int, help="of all but the test set")
+    parser.add_argument("--no-transport", action="store_true", help="only ours, without it")
     parser.add_argument("--timing", action="store_true", help="time a rollout and the solver")
     arguments = parser.parse_args()
     keep_freed_memory()
@@ -90,7 +91,8 @@ if __name__ == "__main__":
     def scored(model: selfcompose.Operator) -> Scores:
         return selfcompose.evaluate(model, {"u": test}, steps=STEPS)
 
-    ours = fit(output=folder / "ours", minutes=minutes, periodic=True).model
+    run, options = ("plain", {"transport": False}) if arguments.no_transport else ("ours", {})
+    ours = fit(output=folder / run, minutes=minutes, periodic=True, options=options).model
     scores = scored(ours)
     holding, coverage = scores.fields["u"].baseline_l2, scores.bound_coverage
     report(ours=scores.relative_l2, holding=holding, bound_coverage=coverage)
@@ -101,6 +103,7 @@ if __name__ == "__main__":
             / len(test),
             solver_seconds=solver_seconds(recipe, test, scores.relative_l2),
         )
+    if arguments.timing or arguments.no_transport:
         raise SystemExit
 
     def peer(candidate: tuple, budget: float) -> Fit:

@@ -164,7 +164,7 @@ def test_the_spectrum_puts_a_waves_power_at_its_wavenumber():
     np.testing.assert_allclose(power, [0, 0, 0, 0, 2, 0, 0, 0], atol=1e-12)
 
 
-@pytest.mark.parametrize("grid", [(32,), (32, 24), (32, 24, 28)])
+@pytest.mark.parametrize("grid", [(32, 24), (32, 24, 28)])
 def test_transport_carries_a_wave_across_periodic_sides(grid):
     moves = np.array([40.3, -5.5, 0.25][: len(grid)]).reshape(-1, *[1] * len(grid))
 

@@ -25,6 +25,8 @@ def codec_for(
     separate_source = architecture.separate_source or architecture.form == "scattering"
     # The wavelength sets a wave field's spacing, so more points usually mean a larger domain.
     is_a_wave = separate_source or any(field.is_complex for field in layout.targets)
+    # On a line, transport made the rollouts of Kuramoto-Sivashinsky data worse.
+    can_transport = bool(layout.history) and len(layout.grid) > 1 and not layout.has_gaps
     return Codec(
         layout,
         separate_source,
@@ -32,7 +34,7 @@ def codec_for(
         architecture.knows_equation,
         architecture.periodic,
         same_domain=not is_a_wave,
-        transports=architecture.transport and bool(layout.history) and not layout.has_gaps,
+        transports=architecture.transport and can_transport,
     )
 
 

@@ -41,7 +41,8 @@ run on Kuramoto-Sivashinsky data hardly learned with the doubled one and a batch
 _TIME_STEP_LOSS, _TIME_STEP_BATCH_FACTOR = "log-l2", 2
 """Set by trial on validation rollouts of generated Navier-Stokes data.
 
-A rollout's error comes from its large scales, while an H1 loss is spent on filaments.
+A rollout's error comes from its large scales, while an H1 loss is spent on filaments. On a line the
+batch is large already.
 """
 
 
@@ -287,7 +288,7 @@ def fit(
     factor = first.kind.batch_factor(len(layout.grid)) if first.kind else 1
     if layout.history and not layout.region:
         settings = settings.with_defaults({"loss": _TIME_STEP_LOSS})
-        factor = max(factor, _TIME_STEP_BATCH_FACTOR)
+        factor = max(factor, _TIME_STEP_BATCH_FACTOR if len(layout.grid) > 1 else 1)
     task = found.task(validation, codec, settings, group, own_loss, factor)
     score_test = None if test is None else found.test(test, codec)
     if task.items_per_batch >= factor * _STEADY_BATCH and not layout.history:

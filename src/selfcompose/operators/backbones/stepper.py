@@ -9,9 +9,15 @@ from torch import Tensor
 from selfcompose.core.network import Network
 from selfcompose.operators.backbones.wrapper import Wrapper
 from selfcompose.operators.layers.transport import transported
+from selfcompose.operators.statistics import Moments
 
-_REACH = 0.1
-"""The unit of a displacement, as a share of the grid's longest side. It was set by hand."""
+_REACH = 4.0
+"""A displacement's unit, over the one that would cause the typical change at the typical slope.
+
+That one is too short, since a flow mostly runs along a field's contours. This was set by hand.
+"""
+_LONGEST_REACH = 0.1
+"""As a share of the longest side. It bounds the unit where the fields are nearly flat."""
 
 
 class Stepper(Wrapper[Tensor]):
@@ -42,8 +48,12 @@ class Stepper(Wrapper[Tensor]):
         self.last_frame, self.transports, self.periodic = list(last_frame), transports, periodic
         self.register_buffer("conserved", torch.zeros(len(last_frame), *[1] * dims))
 
-    def set_unit_of_change(self, mean: Tensor, deviation: Tensor) -> None:
-        reach = mean.new_full((self.transports * (mean.ndim - 1), *mean.shape[1:]), _REACH)
+    def set_unit_of_change(self, changes: Moments, slopes: Moments) -> None:
+        """`slopes` are the fields' derivatives, on a grid whose longest side has length one."""
+        mean, deviation = changes.mean, changes.deviation
+        share = (changes.magnitude / slopes.magnitude).nan_to_num(0, 0).max().item()
+        reach = mean.new_full((self.transports * (mean.ndim - 1), *mean.shape[1:]), 1)
+        reach *= min(_REACH * share, _LONGEST_REACH)
         self.units.solution.set(torch.cat([mean, 0 * reach]), torch.cat([deviation, reach]))
 
     def context(self, coefficient: Tensor) -> tuple[Any, Tensor]:

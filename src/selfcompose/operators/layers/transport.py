@@ -1,6 +1,5 @@
 """Carry fields along a displacement, as a semi-Lagrangian scheme does (Robert, 1981)."""
 
-import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -14,7 +13,7 @@ def transported(fields: Tensor, displacement: Tensor, periodic: bool) -> Tensor:
     """Each point takes the value at the place that it came from. Beyond a wall that is the wall's.
 
     Args:
-        fields: By (sample, channel, *grid).
+        fields: By (sample, channel, *grid), on two or three axes.
         displacement: In spacings, by (sample, axis, *grid).
         periodic: Opposite sides are neighbours.
     """
@@ -24,10 +23,7 @@ def transported(fields: Tensor, displacement: Tensor, periodic: bool) -> Tensor:
         sides = origins.new_tensor(grid)
         origins = origins - sides * (origins / sides).floor() + _WRAPPED
         fields = functional.pad(fields, [_WRAPPED] * 2 * len(grid), mode="circular")
-    # torch wants positions from -1 to 1 with the last axis first, and has no case of one axis.
+    # torch wants positions from -1 to 1 with the last axis first.
     places = (2 * origins / (origins.new_tensor(fields.shape[2:]) - 1) - 1).flip(-1)
-    if len(grid) == 1:
-        fields, places = fields[:, :, None], torch.cat([places, 0 * places], dim=-1)[:, None]
     mode = "bilinear" if len(grid) == 3 else "bicubic"
-    found = functional.grid_sample(fields, places, mode, "border", align_corners=True)
-    return found[:, :, 0] if len(grid) == 1 else found
+    return functional.grid_sample(fields, places, mode, "border", align_corners=True)
