@@ -2,9 +2,8 @@
 against the solver that made the data.
 
 FNO goes through our own `fit`, so it has the same windows, loss, optimiser, test of mirrors and
-processor time. It needs no shifted samples, since it follows a shift by design. It predicts the
-change, and does not get our learned transport. It gets the best of three shapes and rates, each
-tried for a tenth of the time and judged by validation.
+processor time. It needs no shifted samples, since it follows a shift by design. It gets the best of
+three shapes and rates, each tried for a tenth of the time and judged by validation.
 
 The models are kept in `work`, so a second call with `--timing` only adds the times.
 """
@@ -65,7 +64,6 @@ if __name__ == "__main__":
     parser.add_argument("--minutes", type=float, default=2)
     parser.add_argument("--samples", type=int, default=200)
     parser.add_argument("--refinement", type=int, help="of all but the test set")
-    parser.add_argument("--no-transport", action="store_true", help="only ours, without it")
     parser.add_argument("--timing", action="store_true", help="time a rollout and the solver")
     arguments = parser.parse_args()
     keep_freed_memory()
@@ -91,8 +89,7 @@ if __name__ == "__main__":
     def scored(model: selfcompose.Operator) -> Scores:
         return selfcompose.evaluate(model, {"u": test}, steps=STEPS)
 
-    run, options = ("plain", {"transport": False}) if arguments.no_transport else ("ours", {})
-    ours = fit(output=folder / run, minutes=minutes, periodic=True, options=options).model
+    ours = fit(output=folder / "ours", minutes=minutes, periodic=True).model
     scores = scored(ours)
     holding, coverage = scores.fields["u"].baseline_l2, scores.bound_coverage
     report(ours=scores.relative_l2, holding=holding, bound_coverage=coverage)
@@ -103,7 +100,6 @@ if __name__ == "__main__":
             / len(test),
             solver_seconds=solver_seconds(recipe, test, scores.relative_l2),
         )
-    if arguments.timing or arguments.no_transport:
         raise SystemExit
 
     def peer(candidate: tuple, budget: float) -> Fit:

@@ -7,7 +7,6 @@ from scipy.ndimage import gaussian_filter1d
 
 import selfcompose
 from selfcompose import ConvergenceError, InputError
-from selfcompose.operators.layers.transport import transported
 from selfcompose.operators.rollout_scores import spectrum
 from selfcompose.operators.statistics import MeanField
 from selfcompose.operators.symmetry import has_even_mean
@@ -164,26 +163,18 @@ def test_the_spectrum_puts_a_waves_power_at_its_wavenumber():
     np.testing.assert_allclose(power, [0, 0, 0, 0, 2, 0, 0, 0], atol=1e-12)
 
 
-@pytest.mark.parametrize("grid", [(32, 24), (32, 24, 28)])
-def test_transport_carries_a_wave_across_periodic_sides(grid):
-    moves = np.array([40.3, -5.5, 0.25][: len(grid)]).reshape(-1, *[1] * len(grid))
-
-    def wave(places):
-        return torch.tensor(np.sin(2 * np.pi * (places.T / grid).T.sum(axis=0)))[None, None]
-
-    places = np.indices(grid).astype(float)
-    found = transported(wave(places), torch.tensor(moves + 0 * places)[None], periodic=True)
-    assert relative_error(found, wave(places - moves)) < 0.02
-
-
-def test_transport_from_beyond_a_wall_brings_the_walls_value():
-    ramp = torch.arange(8.0).expand(1, 1, 5, 8)
-    moves = torch.tensor([0.0, 3.0]).view(1, 2, 1, 1).expand(1, 2, 5, 8)
-    torch.testing.assert_close(transported(ramp, moves, periodic=False), (ramp - 3).clamp(min=0))
-
-
 @pytest.mark.parametrize(("forcing", "is_even"), [(0, True), (0.5, False)])
 def test_a_fixed_forcing_shows_in_the_mean_and_rules_out_shifts(forcing, is_even):
     mean = MeanField()
     mean.add(torch.tensor(travelling(100, 1) + forcing * np.sin(np.arange(16) * np.pi / 8)))
     assert has_even_mean(mean, 100) == is_even
+
+
+@pytest.mark.slow
+def test_a_weak_fixed_forcing_is_learned_from_the_place():
+    """From rest there is no field yet from which it could be guessed."""
+    forcing = 0.05 * np.sin(np.arange(16) * np.pi / 8)
+    u = (travelling(60, 1) - 300) * 0.9 ** np.arange(12)[:, None]
+    u += forcing * ((1 - 0.9 ** np.arange(12)) / 0.1)[:, None]
+    model = selfcompose.fit(None, {"u": u}, trajectory="u", epochs=8, **QUICK).model
+    assert relative_error(model(np.zeros((1, 1, 16)))[0], forcing) < 0.2

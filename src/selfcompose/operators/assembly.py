@@ -25,8 +25,6 @@ def codec_for(
     separate_source = architecture.separate_source or architecture.form == "scattering"
     # The wavelength sets a wave field's spacing, so more points usually mean a larger domain.
     is_a_wave = separate_source or any(field.is_complex for field in layout.targets)
-    # On a line, transport made the rollouts of Kuramoto-Sivashinsky data worse.
-    can_transport = bool(layout.history) and len(layout.grid) > 1 and not layout.has_gaps
     return Codec(
         layout,
         separate_source,
@@ -34,7 +32,6 @@ def codec_for(
         architecture.knows_equation,
         architecture.periodic,
         same_domain=not is_a_wave,
-        transports=architecture.transport and can_transport,
     )
 
 
@@ -44,10 +41,7 @@ def backbone_problem(codec: Codec) -> Problem:
     if layout.region:
         return OnPoints.inner_problem(layout.region, problem)
     return replace(
-        problem,
-        coefficients=problem.coefficients + problem.dims * _lacks_places(layout),
-        outputs=problem.outputs + problem.dims * codec.transports,
-        displacements=problem.dims * codec.transports,
+        problem, coefficients=problem.coefficients + problem.dims * _lacks_places(layout)
     )
 
 
@@ -67,9 +61,7 @@ def assembled(network: Network[Any, Any], codec: Codec, is_own: bool) -> Network
         shape = (problem.coefficients, *[1] * problem.dims)
         positions = _lacks_places(layout) and not is_own
         network = OnGrid(network, shape, bool(layout.geometry), positions)
-    if not layout.history:
-        return network
-    return Stepper(network, codec.last_frame, problem.dims, codec.transports, codec.periodic)
+    return Stepper(network, codec.last_frame, problem.dims) if layout.history else network
 
 
 def _lacks_places(layout: Layout) -> bool:

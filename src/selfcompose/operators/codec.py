@@ -50,8 +50,6 @@ class Codec:
     periodic: bool = False
     same_domain: bool = False
     """Another grid can be taken to cover the same domain, and not a larger one at equal spacing."""
-    transports: bool = False
-    """A time step also carries the last frame along a displacement."""
     resample: bool = False
     """The user says so, and wants results on the grid given even if training thinned it."""
 

@@ -74,17 +74,15 @@ class Stepwise(Supervised):
         """The inner network's output is the change, so that sets its unit."""
         assert isinstance(network, Stepper)
         super().normalise(network, example)
-        changes, means, slopes = Moments(), Moments(), Moments()
+        changes, means = Moments(), Moments()
         rows = np.linspace(0, len(self.windows) - 1, _MEASURED_WINDOWS).astype(int)
         for items in self.samples.batches(np.unique(rows).tolist()):
             state, _, frame = self.read(items)
             change = frame - state[:, self.codec.last_frame]
             changes.add(change)
-            for axis in range(2, frame.ndim):
-                slopes.add(max(frame.shape[2:]) * frame.diff(dim=axis))
             means.add(change.nanmean(dim=tuple(range(2, change.ndim)), keepdim=True))
         # A field that never changes keeps a scale of zero, and so stays as it is.
-        network.set_unit_of_change(changes, slopes)
+        network.units.solution.set(changes.mean, changes.deviation)
         # A mean over points depends on where they lie, so no equation keeps it.
         if self.codec.layout.region is None:
             network.conserved.copy_(means.magnitude < _CONSERVED * nonzero(changes.magnitude))

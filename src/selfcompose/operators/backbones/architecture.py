@@ -51,8 +51,6 @@ class Architecture(Config):
     """Opposite sides of the grid are neighbours."""
     positions: bool = True
     """A periodic model also sees where it is, and so can learn a forcing that is fixed in space."""
-    transport: bool = True
-    """A time step on a full 2D or 3D grid also carries the last frame along a displacement."""
 
     @model_validator(mode="after")
     def _check_periodic(self) -> Self:

@@ -16,8 +16,6 @@ class Problem:
     """Whether source and solution are complex."""
     positions: int = 0
     """The channels of position features, which follow those of the coefficient."""
-    displacements: int = 0
-    """How many of the outputs are a time step's displacement, which is smooth."""
     is_latent: bool = False
     """The grid stands between points, and its channels are features, which need not all be kept."""
 

@@ -125,8 +125,8 @@ class UNetSelf(Multilevel):
 
     def _shape(self, problem: Problem) -> _Shape:
         def values(patch: int) -> int:
-            channels = max(problem.coefficients, problem.outputs - problem.displacements)
-            return int(patch**problem.dims) * (1 if problem.is_latent else channels)
+            channels = 1 if problem.is_latent else max(problem.coefficients, problem.outputs)
+            return int(patch**problem.dims) * channels
 
         suitable = (
             patch
