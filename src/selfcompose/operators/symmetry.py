@@ -52,7 +52,7 @@ class Symmetries:
     def draw(self, batch: Batch, rng: np.random.Generator) -> Batch:
         """A random mirror image. On a square, all eight are equally likely."""
         for mirror in self.mirrors:
-            if mirror == SHIFT:
+            if tuple(mirror) == SHIFT:
                 batch = _shifted(batch, rng.random(batch[0].ndim - 2))
             elif rng.integers(2):
                 batch = self.image(batch, mirror)
@@ -60,7 +60,7 @@ class Symmetries:
 
     def image(self, batch: Batch, mirror: Mirror) -> Batch:
         coefficient, source, target = batch
-        if mirror == SHIFT:
+        if tuple(mirror) == SHIFT:
             return _shifted(batch, np.array(_TRIED_SHIFTS[: target.ndim - 2]))
         return (
             self._mirrored(coefficient, 0, mirror),
@@ -112,7 +112,7 @@ def mirrors_of(layout: Layout) -> list[Mirror]:
 
 
 def describe(mirror: Mirror) -> str:
-    if mirror == SHIFT:
+    if tuple(mirror) == SHIFT:
         return "shifts"
     if len(mirror) == 1:
         return f"flip axis {mirror[0]}"
