@@ -25,7 +25,7 @@ def trajectories(count: int) -> Path:
 
 def train(count: int) -> float:
     settings = {"trajectory": "u", "periodic": True, "depths": 1, "minutes": 0.1, "resume": True}
-    selfcompose.fit(None, trajectories(count), WORK / f"travelling-{count}", **settings)
+    selfcompose.fit(None, trajectories(count), WORK / f"travelling-{count}", dims=2, **settings)
     return peak_megabytes()
 
 
@@ -41,5 +41,5 @@ if __name__ == "__main__":
     for count in (2000, 6000):
         gigabytes = trajectories(count).stat().st_size / 2**30
         report(gigabytes=gigabytes, megabytes_to_train=isolated(train, count))
-    for steps in (300, 3000):
+    for steps in (100, 1000):
         report(steps=steps, megabytes_to_predict=isolated(predict, steps))
