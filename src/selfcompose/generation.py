@@ -55,8 +55,7 @@ def generate(
 
     Args:
         name: `darcy-smooth`, `darcy-rough`, `darcy-multiscale`, `breasts`, `usct` or `plates`;
-            or the
-            trajectories `burgers`, `kuramoto-sivashinsky` or `navier-stokes`.
+            or the trajectories `burgers`, `kuramoto-sivashinsky` or `navier-stokes`.
         output: The file. Its suffix chooses the format. For `plates` it is a folder.
         samples: How many. Each depends on the seed and on its own number alone, so a larger set
             starts with the samples of a smaller one.

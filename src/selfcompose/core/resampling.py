@@ -33,7 +33,7 @@ def regrid(
     """Interpolate fields shaped (sample, channel, *grid) onto another grid of the same domain.
 
     Args:
-        fields: Real values.
+        fields: Real or complex.
         grid: The new number of points on each axis.
         margins: How many spacings lie between the boundary and the first point of an axis, and
             between its last point and the boundary. They are the same on both grids.

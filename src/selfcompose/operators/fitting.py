@@ -167,11 +167,10 @@ def fit(
     Args:
         model: A model's name, by default `unet-self`. Or a `SelfComposing` network of your own,
             which is trained in place.
-        data: The training pairs, in any units and perhaps at several resolutions:
-            a file, a folder, a pattern or a list of those; a
-            dictionary of arrays; a tuple `(*inputs, target)` of arrays; or a torch `Dataset` whose
-            items are such dictionaries or tuples, each of which is read once. Arrays are shaped
-            (sample, *grid), with channels before or after the grid.
+        data: The training pairs, in any units and perhaps at several resolutions: a file, a folder,
+            a pattern or a list of those; a dictionary of arrays; a tuple `(*inputs, target)` of
+            arrays; or a torch `Dataset` whose items are such dictionaries or tuples, each of which
+            is read once. Arrays are shaped (sample, *grid), with channels before or after the grid.
         output: A new folder for the run, which can then be resumed. Without it nothing is written.
         validation: Pairs on which to choose the best weights. By default, some of `data` are held
             out.
@@ -219,11 +218,10 @@ def fit(
             of one medium.
         subsample: Keep one in so many points on each axis.
         loss: `h1+l2` (the default) is the mean of the relative H1 and L2 errors. The others are
-            `h1`, `l2`, `log-l2` (the default for trajectories on a grid), `banded-h1`
-            and `mse`. Or pass a function
-            `loss(prediction, target)` that returns a batch's mean loss. It gets tensors in the
-            data's own units and layout, or dictionaries of them if there are several targets. Both
-            hold zeros where there is no value.
+            `h1`, `l2`, `log-l2` (the default for trajectories on a grid), `banded-h1` and `mse`. Or
+            pass a function `loss(prediction, target)` that returns a batch's mean loss. It gets
+            tensors in the data's own units and layout, or dictionaries of them if there are several
+            targets. Both hold zeros where there is no value.
         optimizer: `soap` by default.
         schedule: Of the learning rate. `linear` (the default) is a plateau, which sinks after
             500 steps, and then a fall to zero.

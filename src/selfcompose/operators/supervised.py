@@ -46,7 +46,10 @@ _POINTS_PER_STEP, _BATCH_RANGE = 2**14, (2, 32)
 It was set by trial on a CPU, where many small steps gain more than few large ones in equal time.
 """
 _MESH_POINTS_PER_STEP = 6000
-"""The same for a mesh, whose points cost more. It was set by trial on generated plates."""
+"""The same for a mesh, whose points cost more.
+
+It was set by hand: small batches did better on plates.
+"""
 _SOURCES_PER_MEDIUM = 4
 """So many of a medium's sources go into a batch together, and share the work on the medium."""
 _TYPICAL_SAMPLES = 64

@@ -2,8 +2,8 @@
 
 The lift fits the inputs on the grid, and adds the way from each node to its nearest point, which
 shows the domain's shape. The backbone composes there. The projection interpolates its result to the
-points, where a small network corrects it from each point's own inputs and place. The constants here
-were set by trial on validation samples of generated plates.
+points, where a small network corrects it from each point's own inputs and place. The two widths
+were tried on validation samples of generated plates, and the damping was set by hand.
 """
 
 from typing import Any, NamedTuple

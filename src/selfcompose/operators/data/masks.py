@@ -140,7 +140,7 @@ def hidden(
 def hidden_field(
     array: Array, field: Field, layout: Layout, domain: Array | None, row: str = "sample"
 ) -> Array:
-    """An input or a target as the model sees it. Parameters and masks are only checked."""
+    """An input or a target as the model sees it. Parameters are only checked, and a mask stays."""
     geometry, is_target = layout.geometry, any(field is target for target in layout.targets)
     if geometry and field is layout.inputs[-1] and not geometry.region:
         return array

@@ -17,6 +17,8 @@ from selfcompose.operators.data.positions import Order, coordinate_keys
 
 @dataclass(frozen=True)
 class Placed:
+    """Some data, with their mask or their points identified if they have either."""
+
     data: Collection
     """In it, a mask or positions count as coordinates, and so are not taken for data."""
     keys: tuple[str, ...] = ()
